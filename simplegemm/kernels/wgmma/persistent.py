@@ -123,7 +123,6 @@ class PersistentKernel:
             cute.arch.cluster_wait()
         else:
             cute.arch.sync_threads()
-        overlap_with_previous_launch()
 
         if warp >= 4 * self.consumers:
             if cutlass.const_expr(self.consumers == 2):
@@ -133,6 +132,7 @@ class PersistentKernel:
         else:
             if cutlass.const_expr(self.consumers == 2):
                 cute.arch.setmaxregister_increase(CONSUMER_REGISTERS)
+            overlap_with_previous_launch()
             mma = make_mma((self.spec.a, self.spec.b), self.tile[1], self.k_major)
             loop = make_main_loop(pipeline, mma, sA, sB, (warp >> 2) % self.groups, self.groups)
             own_buffers = cute.local_tile(
@@ -171,6 +171,8 @@ class PersistentKernel:
                 aim(a, sA, top, at[2:], column, columns, same_row),
                 aim(b, sB, left, at[2:], row, rows, same_column),
             )
+            if index == 0:  # only now, so that the arithmetic above runs beside the last kernel
+                cute.arch.griddepcontrol_wait()
             load_steps(pipeline, loads, stage_bytes, step, work.first_step, work.steps)
             step += work.steps
         if cutlass.const_expr(self.blocks > 1):

@@ -7,7 +7,7 @@ from ..kernels import interface
 from ..kernels.interface import EVICT_FIRST, EVICT_NORMAL, Shape, Strides, Wide
 from ..problem import ACTIVATIONS, Buffer, Matrix, Problem, ceil_div
 from ..rewrite import Workspace
-from ..selection.tiling import make_schedule, read_once, stream_k_bytes
+from ..selection.tiling import in_rounds, make_schedule, read_once, stream_k_bytes
 from .launch import Launch, Place
 
 
@@ -22,6 +22,7 @@ def gemm_launch(
         shape = shape._replace(batch1=schedule.splits.value)
     terms = _terms(problem) if config.stores_with_tma else None
     streamed = read_once(problem, config, schedule, device)
+    schedule = in_rounds(problem, config, schedule, device)
     arguments = interface.GemmArguments(
         shape,
         problem.k,

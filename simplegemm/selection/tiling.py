@@ -9,6 +9,8 @@ from ..problem import Problem, ceil_div
 
 MAX_SHARERS = 4  # of one stream-K tile: its last worker adds the others' sums one by one
 LONG_STREAM = 6  # times L2: past this, evicting lines first slows the stream more than it saves
+MEMORY_BOUND = 100  # multiply-adds for each element moved
+MIN_ROUNDS, MAX_ROUNDS, MIN_TILES_PER_BLOCK = 3, 8, 4  # each round refills the pipeline
 
 
 def make_schedule(problem: Problem, config: Config, device: Device) -> Schedule:
@@ -47,6 +49,27 @@ def make_schedule(problem: Problem, config: Config, device: Device) -> Schedule:
         shared_steps=shared_tiles * steps,
         share=Divisor.of(share),
     )
+
+
+def in_rounds(problem: Problem, config: Config, schedule: Schedule, device: Device) -> Schedule:
+    """More blocks than fit at once, for a long product that waits on memory.
+
+    Some SMs get less bandwidth than others. The GPU then gives them fewer of the blocks.
+    """
+    m, n, k = problem.m, problem.n, problem.k
+    if not config.is_persistent or schedule.shared_steps:
+        return schedule
+    if m * n * k > MEMORY_BOUND * (m * k + n * k + m * n):
+        return schedule
+    moved = problem.batch_count * (
+        (m + n) * k * problem.a.dtype.size + m * n * problem.c.dtype.size
+    )
+    resident = device.clusters(config.blocks_per_worker)
+    waves = schedule.whole_items // resident
+    rounds = min(moved // device.l2_bytes, waves // MIN_TILES_PER_BLOCK, MAX_ROUNDS)
+    if rounds < MIN_ROUNDS:
+        return schedule
+    return schedule._replace(workers=Divisor.of(rounds * resident))
 
 
 def shared_tile_count(tiles: int, resident: int) -> int:

@@ -15,6 +15,7 @@ SHARED_MEMORY = 227 * KIB
 BARRIER_BYTES = KIB  # the barriers need less, but tiles start on 1 KiB boundaries
 MAX_STAGES = 16
 MAX_CLUSTER = 8
+LEVELLING_SPLITS = 4  # worth trying even past one wave: shorter blocks end more nearly together
 MAX_STREAM_K_WAVES = 8  # past this the last wave matters less than the power that stream-K draws
 MAX_SUM_REGISTERS = 208  # of a consumer thread's 240
 
@@ -169,8 +170,9 @@ class Sm90(Config):
             splits = self.useful_splits(problem, device.clusters(size) * size)
         else:
             blocks = device.sms * self.blocks_per_sm(problem.a.dtype.size)
-            most = min(blocks // self.tile_count(problem), ceil_div(problem.k, self.blk[2]))
-            splits = list(range(2, min(most, MAX_CLUSTER) + 1))
+            tiles, steps = self.tile_count(problem), ceil_div(problem.k, self.blk[2])
+            most = max(blocks // tiles, LEVELLING_SPLITS * (tiles < 2 * blocks))
+            splits = list(range(2, min(most, steps, MAX_CLUSTER) + 1))
         for count in splits:
             yield {"split_k": count, "stream_k": False}
 
@@ -264,13 +266,18 @@ _FEW_TILES = (
 KERNELS = (
     _kernel((128, 256, 64), "cooperative"),
     _kernel((128, 256, 64), "cooperative", (2, 1)),
+    _kernel((128, 208, 64), "cooperative"),
     _kernel((128, 192, 64), "pingpong", stages=5),
+    _kernel((128, 192, 64), "pingpong", (2, 1), stages=5),
     _kernel((128, 160, 64), "pingpong"),
     _kernel((128, 128, 64), "pingpong"),
     _kernel((128, 128, 64), "pingpong", (2, 2)),
     _kernel((128, 112, 64), "pingpong", (2, 1)),
+    _kernel((64, 192, 64), "pingpong"),
     _kernel((64, 128, 64), "pingpong"),
+    _kernel((64, 64, 128), "pingpong"),
     _kernel((64, 64, 64), "pingpong"),
+    _kernel((64, 32, 128), "pingpong"),
     *_FEW_TILES,
 )
 # Promotion leaves the tensor cores idle unless two warpgroups work at once.

@@ -15,47 +15,52 @@ from .workload import Step, Workload, count
 class Costs(NamedTuple):
     """Microseconds for each unit that `workload` counts, fitted by `bench/fit_costs.py`.
 
-    Memory is an H200's. The ranking is as good on an H100.
+    They are an H100's. The H200 has faster memory, but ranks configs much the same.
     """
 
-    launch: float = 5.52
+    launch: float = 5.3
     # One step.
-    multiply_add: float = 0.212
-    crowding: float = 0.337  # the clock falls when every SM draws power
-    shared_byte: float = 3.1
-    received_byte: float = 4.05
-    padding_byte: float = 4.7
-    crowded_byte: float = 3.51
-    off_line: float = 0.385
-    off_sector: float = 2.37
-    register_byte: float = 42.5
-    latency: float = 0.755
-    step_norm: float = 8.7
+    multiply_add: float = 0.229
+    crowding: float = 0.109  # the clock falls when every SM draws power
+    shared_byte: float = 3.32
+    received_byte: float = 0.475
+    padding_byte: float = 12.4
+    crowded_byte: float = 7.47
+    ragged: float = 0.333
+    off_sector_byte: float = 5.92
+    crowded_off_sector: float = 0.384
+    narrow_byte: float = 7.34
+    register_byte: float = 50.1
+    latency: float = 0.597
+    step_norm: float = 9.46
+    step: float = 0.0165
     # The epilogues.
-    tile: float = 0.0484
-    output: float = 35.2
-    together: float = 27.4
-    exposure: float = 0.876
-    gathered: float = 261.0
-    cluster_block: float = 0.0515
-    restart: float = 1.33
-    multicast: float = 0.067
-    stream_k: float = 0.803
-    handed_over: float = 65.7
+    tile: float = 0.0434
+    output: float = 46.5
+    together: float = 48.1
+    exposure: float = 0.752
+    gathered: float = 200.0
+    gather: float = 1.02
+    widest: float = 0.511
+    restart: float = 1.53
+    multicast: float = 0.374
+    stream_k: float = 0.802
+    handed_over: float = 113.0
     # Memory.
-    read: float = 0.25
-    displaced: float = 0.0846
-    written: float = 0.246
-    written_narrow: float = 0.0331
-    from_l2: float = 0.00489
-    reread: float = 0.276
-    reread_by_stream_k: float = 0.0425
-    total_norm: float = 1.92
+    read: float = 0.342
+    read_by_line: float = 0.0208
+    displaced: float = 0.121
+    written: float = 0.288
+    written_narrow: float = 0.0621
+    from_l2: float = 0.00533
+    reread: float = 0.259
+    reread_by_stream_k: float = 0.048
+    total_norm: float = 2.07
     # Other launches.
-    finish: float = 1.57
-    partial_sum: float = 0.358
-    repack: float = 2.7
-    repacked: float = 0.426
+    finish: float = 1.84
+    partial_sum: float = 0.344
+    repack: float = 2.78
+    repacked: float = 0.627
 
 
 COSTS = Costs()
@@ -74,6 +79,7 @@ def duration(work: Workload, costs: Costs) -> float:
     busy = busy + ending.exposed * storing * costs.exposure + ending.restarts * costs.restart
     memory = (
         traffic.read * costs.read
+        + traffic.read_by_line * costs.read_by_line
         + traffic.displaced * costs.displaced
         + traffic.from_l2 * costs.from_l2
         + traffic.reread * costs.reread
@@ -85,7 +91,8 @@ def duration(work: Workload, costs: Costs) -> float:
         storing
         + ending.together * costs.together
         + ending.gathered * costs.gathered
-        + ending.cluster_blocks * costs.cluster_block
+        + ending.gathers * costs.gather
+        + ending.widest * costs.widest
         + step.multicasts * costs.multicast
         + ending.streams * costs.stream_k
         + ending.handed_over * costs.handed_over
@@ -100,15 +107,20 @@ def duration(work: Workload, costs: Costs) -> float:
 
 
 def _step_time(step: Step, costs: Costs) -> float:
-    straddling = 1 + step.off_line * costs.off_line + step.off_sector * costs.off_sector
-    loading = step.loaded_bytes * straddling * step.crowd * costs.crowded_byte
-    return _norm(
+    requests = step.loaded_bytes * (1 + step.ragged * costs.ragged)
+    requests = requests + step.off_sector_bytes * costs.crowded_off_sector
+    loading = (
+        requests * step.crowd * costs.crowded_byte
+        + step.received_bytes * costs.received_byte
+        + step.padding_bytes * costs.padding_byte
+        + step.off_sector_bytes * costs.off_sector_byte
+        + step.narrow_bytes * costs.narrow_byte
+    )
+    return costs.step + _norm(
         costs.step_norm,
         step.multiply_adds * costs.multiply_add * (1 + step.crowd * costs.crowding),
         step.shared_bytes * costs.shared_byte,
-        loading
-        + step.received_bytes * costs.received_byte
-        + step.padding_bytes * costs.padding_byte,
+        loading,
         step.waits * costs.latency + step.register_bytes * costs.register_byte,
     )
 

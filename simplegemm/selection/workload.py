@@ -13,8 +13,9 @@ from .tiling import make_schedule, read_once
 
 MEGA = 1e6
 SECTOR_BYTES = 32
+MANY_ACCUMULATORS = 160
 # How much longer these make a main loop or an epilogue. They are not fitted.
-PROMOTION, MULTICAST = 1.1, 1.015
+PROMOTION, MULTICAST = 1.1, 1.05
 ACTIVATION, UNALIGNED_C, OLD_C = 4.5, 2.5, 1.5
 
 
@@ -26,11 +27,12 @@ class Step(NamedTuple):
     loaded_bytes: float  # asked of L2
     received_bytes: float  # with what other blocks multicast, and zeros past the edges
     padding_bytes: float  # zeros past the edges, which TMA is slow to fill
-    off_line: float  # the part of the loads whose rows do not start on a cache line
-    off_sector: float  # ... or even on a sector
+    off_sector_bytes: float  # loaded from rows that do not all start on a sector
+    narrow_bytes: float  # extra requests, where a box is narrower than a cache line
+    ragged: float  # 1 if the last K tile is cut short, which slows the others' loads too
     register_bytes: float  # loaded without TMA, by one block
     waits: float  # the part of a load's latency that falls on each step
-    multicasts: float
+    multicasts: float  # 1 if blocks share their loads
     crowd: float  # the part of the SMs that work
 
 
@@ -42,7 +44,8 @@ class Ending(NamedTuple):
     exposed: float = 0  # tiles stored between main loops
     together: float = 0  # outputs of a last tile that two warpgroups store at once
     gathered: float = 0  # outputs that pass through a cluster's shared memory
-    cluster_blocks: float = 0
+    gathers: float = 0  # 1 for the kernel that does so
+    widest: float = 0  # 1 if a thread holds more than MANY_ACCUMULATORS
     restarts: float = 0  # waves after the first, of a kernel that is not persistent
     streams: float = 0  # 1 with stream-K
     handed_over: float = 0  # outputs that stream-K passes between blocks
@@ -52,6 +55,7 @@ class Traffic(NamedTuple):
     """Of the whole GPU, in millions of bytes."""
 
     read: float
+    read_by_line: float  # where a K tile is a single cache line of each row
     displaced: float  # from L2, by lines that are kept
     written: float
     written_narrow: float  # extra requests, where a chunk is narrower than a cache line
@@ -69,6 +73,26 @@ class Workload(NamedTuple):
     traffic: Traffic
 
 
+class _Load(NamedTuple):
+    """What one block asks of L2 in a step, from one operand."""
+
+    operand: Matrix
+    tile_rows: int
+    size: float
+
+    @property
+    def is_off_sector(self) -> bool:
+        pitch = self.operand.strides[0 if self.operand.is_row_major else 1]
+        return self.operand.is_aligned and pitch * self.operand.dtype.size % SECTOR_BYTES != 0
+
+    @property
+    def extra_requests(self) -> float:
+        """An M- or N-major tile that is not whole cache lines is cut into narrow boxes."""
+        if self.operand.is_row_major or self.operand.dtype.size != 2:  # others are transposed first
+            return 0
+        return CACHE_LINE_BYTES / math.gcd(2 * self.tile_rows, CACHE_LINE_BYTES) - 1
+
+
 def count(problem: Problem, config: Sm90, device: Device) -> Workload:
     schedule = make_schedule(problem, config, device)
     if config.is_persistent:
@@ -83,7 +107,7 @@ def count(problem: Problem, config: Sm90, device: Device) -> Workload:
         waves = ceil_div(on_busiest, neighbours)
         steps = waves * schedule.steps_per_split
         gathered = waves * problem.m / schedule.tiles_m * config.blk[1] / MEGA
-        ending = Ending(gathered=gathered, cluster_blocks=splits, restarts=waves - 1)
+        ending = Ending(gathered=gathered, gathers=1, restarts=waves - 1)
     step = _step(problem, config, schedule, device, neighbours)
     loaded = step.loaded_bytes / neighbours * config.blocks_per_worker
     return Workload(steps, step, ending, _traffic(problem, config, schedule, device, loaded))
@@ -97,25 +121,23 @@ def _step(
     products = 1.5 if problem.precision == "fp16x3" else 1  # three for every two slices
     slowdown = PROMOTION if promotes(problem.a.dtype, problem.precision) else 1
     slowdown *= MULTICAST if config.blocks_per_worker > 1 else 1
-    rows = {problem.a: min(problem.m, config.blk[0]), problem.b: min(problem.n, config.blk[1])}
     down, across = config.multicast
-
-    def misplaced(boundary: int) -> float:
-        sides = zip(rows, config.blk, strict=False)
-        off = sum(rows[each] for each, tile in sides if _loads_badly(each, tile, boundary))
-        return off / sum(rows.values())
-
+    loads = (
+        _Load(problem.a, config.blk[0], min(problem.m, config.blk[0]) / across * depth),
+        _Load(problem.b, config.blk[1], min(problem.n, config.blk[1]) / down * depth),
+    )
     return Step(
         multiply_adds=products * slowdown * m * n * depth / 2,
         shared_bytes=(products * m / 64 * (64 + n) + m + n) * depth,
-        loaded_bytes=(rows[problem.a] / across + rows[problem.b] / down) * depth,
+        loaded_bytes=sum(load.size for load in loads),
         received_bytes=(m + n) * depth,
         padding_bytes=_padding(problem, config) * depth,
-        off_line=misplaced(CACHE_LINE_BYTES),
-        off_sector=misplaced(SECTOR_BYTES),
+        off_sector_bytes=sum(load.size for load in loads if load.is_off_sector),
+        narrow_bytes=sum(load.size * load.extra_requests for load in loads),
+        ragged=problem.k % k != 0,
         register_bytes=(m + n) * depth / neighbours * config.loads_unaligned,
         waits=1 / ((config.stages or 2) - 1),
-        multicasts=config.blocks_per_worker - 1,
+        multicasts=config.blocks_per_worker > 1,
         crowd=min(1, schedule.workers.value * config.blocks_per_worker / device.sms),
     )
 
@@ -129,14 +151,6 @@ def _padding(problem: Problem, config: Sm90) -> int:
     return sum(max(tile - size, -size % unit) for size, tile, unit in sides)
 
 
-def _loads_badly(operand: Matrix, tile: int, boundary: int) -> bool:
-    """An M- or N-major tile that is not whole cache lines is cut into narrow boxes."""
-    size, is_k_major = operand.dtype.size, operand.is_row_major
-    if size == 2 and not is_k_major and tile * size % CACHE_LINE_BYTES:
-        return True
-    return operand.is_aligned and operand.strides[0 if is_k_major else 1] * size % boundary != 0
-
-
 def _persistent_ending(problem: Problem, config: Sm90, schedule: Schedule, tiles: float) -> Ending:
     outputs, later = config.blk[0] * config.blk[1] / MEGA, max(0, tiles - 1)
     effort = problem.c.dtype.size / 2 * (OLD_C if problem.reads_c else 1)
@@ -148,6 +162,7 @@ def _persistent_ending(problem: Problem, config: Sm90, schedule: Schedule, tiles
         hidden=later * is_pingpong,
         exposed=later * (not is_pingpong),
         together=outputs * (config.groups_per_tile - 1),
+        widest=config.accumulators > MANY_ACCUMULATORS,
         streams=streams,
         handed_over=streams * outputs * max(1, schedule.steps.value / schedule.share.value),
     )
@@ -173,6 +188,7 @@ def _traffic(
     chunk_bytes = config.chunk_columns(problem.c.dtype.size) * problem.c.dtype.size
     return Traffic(
         read=a + b + c * problem.reads_c,
+        read_by_line=(a + b) * (config.blk[2] * problem.a.dtype.size <= CACHE_LINE_BYTES),
         displaced=min(a * (not a_once) + b * (not b_once), device.l2_bytes / MEGA),
         written=c,
         written_narrow=c * (CACHE_LINE_BYTES / chunk_bytes - 1) * config.is_persistent,

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+import simplegemm
 from simplegemm import configs, device, dtypes
-from simplegemm.configs import Sm89
+from simplegemm.configs import Sm89, Sm90
 
 from . import harness
 from .harness import (
@@ -28,7 +29,7 @@ SIZES = [
     (1408, 1408, 384),  # an odd count of tiles, for clusters
     (2900, 3112, 528),  # more tiles than blocks, so that persistent ones loop
 ]
-MAX_KERNELS = 16  # of a family, for one type
+MAX_KERNELS = 20  # of a family, for one type
 # Complex types run the real kernels.
 REAL_KINDS = [kind for kind in KINDS if not kind.dtype.is_complex]
 
@@ -92,3 +93,14 @@ def test_each_kernel_of_this_gpu_with_every_term_and_an_unaligned_c(index):
             layout = ("kn", "mk", "mn")[index % 3]
             a, b = operands(m + 4, n, k, kind.dtype, layout, batch=(2,))
             checked_gemm(a, b, config=config, out_dtype=dtypes.FP32)
+
+
+@pytest.mark.parametrize("cluster", [(1, 1), (2, 2)], ids=str)
+def test_a_persistent_kernel_with_more_blocks_than_fit_at_once(cluster):
+    if not harness.runs_here(Sm90):
+        pytest.skip("needs Hopper")
+    config = Sm90((128, 128, 64), split_k=1, cluster=cluster, schedule="pingpong", stream_k=False)
+    a, b = operands(504, 488, 72, batch=(401,))
+    workers = simplegemm.plan(a, b, config=config).steps[-1].arguments.schedule.workers.value
+    assert workers * config.blocks_per_worker > device.describe(a.get_device()).sms
+    checked_gemm(a, b, config=config)

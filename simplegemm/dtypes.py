@@ -39,6 +39,10 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> str:
+        """Unpickle as the table's own row, so that a parallel compile sees what its caller saw."""
+        return self.name.upper()
+
 
 _FP32_PRECISIONS = ("ieee", "tf32", "fp16x3")
 _FP8_OUTPUTS = ("bf16", "fp16", "fp32")

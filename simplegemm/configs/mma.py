@@ -174,7 +174,7 @@ class MmaConfig(Config):
     def _why_not_type(self, problem: Problem) -> str | None:
         dtype, precision = problem.a.dtype, problem.precision
         wanted = precision if precision in ("tf32", "fp16x3") else dtype.name
-        supported = ["tf32" if each is FP32 else each.name for each in self.ATOMS]
+        supported = ["tf32" if each == FP32 else each.name for each in self.ATOMS]
         supported += ["fp16x3"] * self.COPIES_ASYNC  # a prefetch leaves it no registers
         if wanted in supported:
             return None

@@ -95,7 +95,7 @@ class Simt(Config):
         return max(1, min(by_registers, by_memory, MAX_THREADS // self.threads))
 
     def candidates(self, problem: Problem, device: Device) -> Iterator[Self]:
-        size = FP64.size if problem.a.dtype is FP64 else FP32.size
+        size = FP64.size if problem.a.dtype == FP64 else FP32.size
         for kernel in self._completions(device, size):
             yield replace(kernel, split_k=self.split_k or 1)
             if self.split_k is None and kernel._why_not_tile(size) is None:

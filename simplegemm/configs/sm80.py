@@ -21,6 +21,6 @@ class Sm80(MmaConfig):
 
     @classmethod
     def atom(cls, dtype: DType, precision: str | None, capability: tuple[int, int]) -> Atom:
-        if dtype is FP64 and capability >= (9, 0):  # where Ampere's shape runs at half the rate
+        if dtype == FP64 and capability >= (9, 0):  # where Ampere's shape runs at half the rate
             return Atom((16, 8, 4), dtype, precision)
         return super().atom(dtype, precision, capability)

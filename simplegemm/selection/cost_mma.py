@@ -31,7 +31,7 @@ class Rates(NamedTuple):
     megahertz: int
 
     def multiply_adds_of(self, atom: Atom) -> float:
-        if atom.dtype is FP64:
+        if atom.dtype == FP64:
             return self.fp64_multiply_adds
         products = 1.5 if atom.is_split else 1  # three for each pair of halves
         return self.multiply_adds * 2 / atom.size / products

@@ -27,7 +27,7 @@ def _wave_cycles(problem: Problem, config: Simt, device: Device, blocks: int, st
     (m, n, k), (rows, columns), size = config.blk, config.patch, problem.a.dtype.size
     rates, vector = rates_of(device), VECTOR_BYTES // size
     cores = 64 if device.capability <= (8, 0) else 128
-    if problem.a.dtype is FP64:
+    if problem.a.dtype == FP64:
         cores = min(cores // 2, int(rates.fp64_multiply_adds))
     warps = blocks * config.threads // 32
     fragment_loads = k * (rows + columns) / vector

@@ -1,5 +1,6 @@
 """The mma.sync families, compiled for the GPUs that they are meant for."""
 
+import pickle
 import re
 
 import pytest
@@ -43,7 +44,8 @@ def test_a_card_gets_its_tensor_cores_and_a_kernel_that_fits(target, case, instr
     device = for_target(target)
     plan = make_plan(case.problem(), device, None)
     (spec,) = (step.spec for step in plan.steps if isinstance(step.spec, GemmSpec))
-    code = machine_code(spec, device.target)
+    # Parallel compiles get a pickled copy, which must make the same kernel.
+    code = machine_code(pickle.loads(pickle.dumps(spec)), device.target)
     assert {name for name in code.opcodes if "MMA." in name and "HFMA2" not in name} == {
         instruction
     }

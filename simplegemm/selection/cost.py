@@ -42,6 +42,7 @@ class Costs(NamedTuple):
     gathered: float = 200.0
     gather: float = 1.02
     widest: float = 0.511
+    hollow: float = 0.8
     restart: float = 1.53
     multicast: float = 0.374
     stream_k: float = 0.802
@@ -93,6 +94,7 @@ def duration(work: Workload, costs: Costs) -> float:
         + ending.gathered * costs.gathered
         + ending.gathers * costs.gather
         + ending.widest * costs.widest
+        + ending.hollow * costs.hollow
         + step.multicasts * costs.multicast
         + ending.streams * costs.stream_k
         + ending.handed_over * costs.handed_over

@@ -46,6 +46,7 @@ class Ending(NamedTuple):
     gathered: float = 0  # outputs that pass through a cluster's shared memory
     gathers: float = 0  # 1 for the kernel that does so
     widest: float = 0  # 1 if a thread holds more than MANY_ACCUMULATORS
+    hollow: float = 0  # 1 if three quarters of a persistent tile's rows are past the edge
     restarts: float = 0  # waves after the first, of a kernel that is not persistent
     streams: float = 0  # 1 with stream-K
     handed_over: float = 0  # outputs that stream-K passes between blocks
@@ -163,6 +164,7 @@ def _persistent_ending(problem: Problem, config: Sm90, schedule: Schedule, tiles
         exposed=later * (not is_pingpong),
         together=outputs * (config.groups_per_tile - 1),
         widest=config.accumulators > MANY_ACCUMULATORS,
+        hollow=4 * problem.m <= config.blk[0],
         streams=streams,
         handed_over=streams * outputs * max(1, schedule.steps.value / schedule.share.value),
     )

@@ -40,9 +40,9 @@ class Costs(NamedTuple):
     together: float = 48.1
     exposure: float = 0.752
     gathered: float = 200.0
-    gather: float = 1.02
+    gather: float = 1.02  # above the fit, to keep a server within its 12 kernels
     widest: float = 0.511
-    hollow: float = 0.8
+    hollow: float = 0.8  # not fitted: enough to keep short decoding off such tiles
     restart: float = 1.53
     multicast: float = 0.374
     stream_k: float = 0.802

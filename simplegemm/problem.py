@@ -68,6 +68,11 @@ class Matrix:
         between_rows, along_row = (stride or math.inf for stride in self.strides)
         return along_row <= between_rows
 
+    @property
+    def pitch_bytes(self) -> int:
+        """From one row to the next, or from one column to the next if those are contiguous."""
+        return self.strides[0 if self.is_row_major else 1] * self.dtype.size
+
 
 @dataclass(frozen=True)
 class Problem:

@@ -138,3 +138,7 @@ def stored_batch(matrix: Matrix, batch: tuple[int, ...]) -> tuple[int, ...]:
     """The batch sizes without broadcasting, so that a shared matrix is copied once."""
     pairs = zip(batch, matrix.batch_strides, strict=True)
     return tuple(size if stride else 1 for size, stride in pairs)
+
+
+def stored_bytes(matrix: Matrix, batch: tuple[int, ...]) -> int:
+    return math.prod((*stored_batch(matrix, batch), *matrix.shape, matrix.dtype.size))

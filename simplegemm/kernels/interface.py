@@ -67,6 +67,7 @@ class Schedule(NamedTuple):
     whole_items: int  # (tile, split) pairs that are dealt round the workers
     shared_steps: int  # stream-K: the steps of the remaining tiles, laid end to end
     share: Divisor  # ... and how many of those each worker takes
+    first_tile: int = 0  # earlier launches take the tiles before this one
 
 
 class Scale(NamedTuple):
@@ -101,6 +102,7 @@ class GemmArguments(NamedTuple):
     epilogue: EpilogueArguments
     a_policy: Wide
     b_policy: Wide
+    c_policy: Wide
 
     @property
     def blocks(self) -> int:

@@ -84,7 +84,7 @@ def get_work(schedule: Schedule, worker: Int32, index: Int32) -> Work:
 @cute.jit
 def locate(schedule: Schedule, tile: Int32) -> Position:
     """Tiles run down the columns of a band of rows, so a wave covers a patch and not a strip."""
-    batch, tile = divide(tile, schedule.tiles_per_matrix)
+    batch, tile = divide(schedule.first_tile + tile, schedule.tiles_per_matrix)
     batch1, batch0 = divide(batch, schedule.batch0)
     band, tile = divide(tile, schedule.tiles_per_band)
     top = band * schedule.band.value

@@ -7,13 +7,14 @@ from ..kernels import interface
 from ..kernels.interface import EVICT_FIRST, EVICT_NORMAL, Shape, Strides, Wide
 from ..problem import ACTIVATIONS, Buffer, Matrix, Problem, ceil_div
 from ..rewrite import Workspace
-from ..selection.tiling import in_rounds, make_schedule, read_once, stream_k_bytes
+from ..selection.streaming import evicted_first, launch_schedules
+from ..selection.tiling import make_schedule, stream_k_bytes
 from .launch import Launch, Place
 
 
-def gemm_launch(
+def gemm_launches(
     problem: Problem, aligned_c: Matrix, config: Config, device: Device, workspace: Workspace
-) -> Launch:
+) -> list[Launch]:
     a, b, c = problem.a, problem.b, problem.c
     schedule = make_schedule(problem, config, device)
     scratch = workspace.reserve(stream_k_bytes(config, schedule))
@@ -21,8 +22,11 @@ def gemm_launch(
     if config.splits_through_workspace:
         shape = shape._replace(batch1=schedule.splits.value)
     terms = _terms(problem) if config.stores_with_tma else None
-    streamed = read_once(problem, config, schedule, device)
-    schedule = in_rounds(problem, config, schedule, device)
+    spec = interface.GemmSpec(
+        config.compiled, a.dtype, b.dtype, c.dtype, problem.layout, terms, problem.precision
+    )
+    places = (*map(place_of, (a, b, aligned_c)), Place(Buffer.WORKSPACE, scratch))
+    evicted = evicted_first(problem, config, schedule, device)
     arguments = interface.GemmArguments(
         shape,
         problem.k,
@@ -31,18 +35,26 @@ def gemm_launch(
         strides_of(aligned_c),
         schedule,
         _epilogue(problem),
-        *(EVICT_FIRST if each else EVICT_NORMAL for each in streamed),
+        *(EVICT_FIRST if each else EVICT_NORMAL for each in evicted),
     )
+    return [
+        Launch(
+            _description(problem, config, part),
+            spec,
+            device.target,
+            (*places, *_outputs(problem)),
+            arguments._replace(schedule=part),
+        )
+        for part in launch_schedules(problem, config, schedule, device)
+    ]
+
+
+def _description(problem: Problem, config: Config, schedule: interface.Schedule) -> str:
     blocks = schedule.workers.value * config.blocks_per_worker
-    return Launch(
+    return (
         f"{config.kernel_class.rpartition('.')[2]} on {blocks} blocks"
-        + (", storing to an unaligned C" if not c.has_whole_vectors else ""),
-        interface.GemmSpec(
-            config.compiled, a.dtype, b.dtype, c.dtype, problem.layout, terms, problem.precision
-        ),
-        device.target,
-        (*map(place_of, (a, b, aligned_c)), Place(Buffer.WORKSPACE, scratch), *_outputs(problem)),
-        arguments,
+        + f", from tile {schedule.first_tile} on" * (schedule.first_tile > 0)
+        + ", storing to an unaligned C" * (not problem.c.has_whole_vectors)
     )
 
 

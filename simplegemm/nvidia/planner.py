@@ -17,7 +17,7 @@ from ..rewrite import (
 )
 from ..selection.tiling import make_schedule
 from . import complex as complex_
-from .arguments import finish_launch, gemm_launch
+from .arguments import finish_launch, gemm_launches
 from .copies import Repack, repack_launches
 from .fp16x3 import split_operands
 from .launch import Launch
@@ -123,10 +123,9 @@ def _real_launches(
         product = Problem(
             problem.batch, problem.a, problem.b, partials, precision=problem.precision
         )
-        launch = replace(
-            gemm_launch(product, partials, config, device, workspace), uses_alpha=False
-        )
-        return [*steps, launch, finish_launch(problem, partials, splits, config, device)]
+        unscaled = gemm_launches(product, partials, config, device, workspace)
+        steps += [replace(launch, uses_alpha=False) for launch in unscaled]
+        return [*steps, finish_launch(problem, partials, splits, config, device)]
     aligned_c = problem.c
     if config.stores_with_tma and not problem.c.has_whole_vectors:
         aligned_c = _nothing(problem.a)
@@ -134,7 +133,7 @@ def _real_launches(
             old_c = Repack.of(problem.c, True, problem.batch, workspace)
             aligned_c = old_c.copy
             steps += repack_launches([old_c], config, device)
-    return [*steps, gemm_launch(problem, aligned_c, config, device, workspace)]
+    return steps + gemm_launches(problem, aligned_c, config, device, workspace)
 
 
 def _lacks_padding(operand: Matrix) -> bool:

@@ -8,9 +8,6 @@ from ..kernels.interface import STREAM_K_FLAG_BYTES, Divisor, Schedule
 from ..problem import Problem, ceil_div
 
 MAX_SHARERS = 4  # of one stream-K tile: its last worker adds the others' sums one by one
-LONG_STREAM = 6  # times L2: past this, evicting lines first slows the stream more than it saves
-MEMORY_BOUND = 100  # multiply-adds for each element moved
-MIN_ROUNDS, MAX_ROUNDS, MIN_TILES_PER_BLOCK = 3, 8, 4  # each round refills the pipeline
 
 
 def make_schedule(problem: Problem, config: Config, device: Device) -> Schedule:
@@ -51,27 +48,6 @@ def make_schedule(problem: Problem, config: Config, device: Device) -> Schedule:
     )
 
 
-def in_rounds(problem: Problem, config: Config, schedule: Schedule, device: Device) -> Schedule:
-    """More blocks than fit at once, for a long product that waits on memory.
-
-    Some SMs get less bandwidth than others. The GPU then gives them fewer of the blocks.
-    """
-    m, n, k = problem.m, problem.n, problem.k
-    if not config.is_persistent or schedule.shared_steps:
-        return schedule
-    if m * n * k > MEMORY_BOUND * (m * k + n * k + m * n):
-        return schedule
-    moved = problem.batch_count * (
-        (m + n) * k * problem.a.dtype.size + m * n * problem.c.dtype.size
-    )
-    resident = device.clusters(config.blocks_per_worker)
-    waves = schedule.whole_items // resident
-    rounds = min(moved // device.l2_bytes, waves // MIN_TILES_PER_BLOCK, MAX_ROUNDS)
-    if rounds < MIN_ROUNDS:
-        return schedule
-    return schedule._replace(workers=Divisor.of(rounds * resident))
-
-
 def shared_tile_count(tiles: int, resident: int) -> int:
     # The last full wave joins the partial one, so that no tile has more than two workers.
     return min(tiles, resident + tiles % resident)
@@ -81,24 +57,6 @@ def band_height(tiles_m: int, resident: int, height: int, width: int) -> int:
     """A wave loads least when its patch of C is square. Bands are of nearly equal height."""
     square = math.sqrt(resident * width / height)
     return ceil_div(tiles_m, max(1, round(tiles_m / square)))
-
-
-def read_once(
-    problem: Problem, config: Config, schedule: Schedule, device: Device
-) -> tuple[bool, bool]:
-    """For A and B, whether all readers of a line come together, so that L2 need not keep it."""
-    if (problem.m + problem.n) * problem.k * problem.a.dtype.size > LONG_STREAM * device.l2_bytes:
-        return False, False
-    is_one_wave = (
-        config.is_persistent
-        and schedule.whole_items == schedule.workers.value
-        and schedule.splits.value == 1
-        and not schedule.shared_steps
-    )
-    return (
-        is_one_wave or (schedule.tiles_n == 1 and all(problem.a.batch_strides)),
-        is_one_wave or (schedule.tiles_m == 1 and all(problem.b.batch_strides)),
-    )
 
 
 def stream_k_bytes(config: Config, schedule: Schedule) -> int:

@@ -8,8 +8,9 @@ from ..device import Device
 from ..dtypes import promotes
 from ..kernels.interface import Schedule
 from ..problem import Matrix, Problem, ceil_div
-from ..rewrite import CACHE_LINE_BYTES, stored_batch
-from .tiling import make_schedule, read_once
+from ..rewrite import CACHE_LINE_BYTES, stored_bytes
+from .streaming import evicted_first
+from .tiling import make_schedule
 
 MEGA = 1e6
 SECTOR_BYTES = 32
@@ -56,7 +57,7 @@ class Traffic(NamedTuple):
     """Of the whole GPU, in millions of bytes."""
 
     read: float
-    read_by_line: float  # where a K tile is a single cache line of each row
+    read_by_line: float  # where a K tile is a single cache line of each longer row
     displaced: float  # from L2, by lines that are kept
     written: float
     written_narrow: float  # extra requests, where a chunk is narrower than a cache line
@@ -83,8 +84,7 @@ class _Load(NamedTuple):
 
     @property
     def is_off_sector(self) -> bool:
-        pitch = self.operand.strides[0 if self.operand.is_row_major else 1]
-        return self.operand.is_aligned and pitch * self.operand.dtype.size % SECTOR_BYTES != 0
+        return self.operand.is_aligned and self.operand.pitch_bytes % SECTOR_BYTES != 0
 
     @property
     def extra_requests(self) -> float:
@@ -175,12 +175,11 @@ def _traffic(
 ) -> Traffic:
     """`loaded` is what one worker asks of L2 in a step."""
     a, b, c = (
-        math.prod((*stored_batch(each, problem.batch), *each.shape, each.dtype.size)) / MEGA
-        for each in (problem.a, problem.b, problem.c)
+        stored_bytes(each, problem.batch) / MEGA for each in (problem.a, problem.b, problem.c)
     )
     tiles = schedule.tiles_per_matrix.value * problem.batch_count
     waves = ceil_div(schedule.whole_items, schedule.workers.value)
-    a_once, b_once = read_once(problem, config, schedule, device)
+    a_once, b_once, _ = evicted_first(problem, config, schedule, device)
     overflow = min(1, (a + b) * MEGA / device.l2_bytes)
     bands = ceil_div(schedule.tiles_m, schedule.band.value)
     waves_per_band = waves / (bands * problem.batch_count)
@@ -188,9 +187,10 @@ def _traffic(
     sums = 4 * problem.batch_count * problem.m * problem.n * schedule.splits.value / MEGA
     repacked = a * (not problem.a.is_aligned) + b * (not problem.b.is_aligned)
     chunk_bytes = config.chunk_columns(problem.c.dtype.size) * problem.c.dtype.size
+    line = CACHE_LINE_BYTES // problem.a.dtype.size
     return Traffic(
         read=a + b + c * problem.reads_c,
-        read_by_line=(a + b) * (config.blk[2] * problem.a.dtype.size <= CACHE_LINE_BYTES),
+        read_by_line=(a + b) * (config.blk[2] <= line < problem.k),
         displaced=min(a * (not a_once) + b * (not b_once), device.l2_bytes / MEGA),
         written=c,
         written_narrow=c * (CACHE_LINE_BYTES / chunk_bytes - 1) * config.is_persistent,

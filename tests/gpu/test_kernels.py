@@ -104,3 +104,20 @@ def test_a_persistent_kernel_with_more_blocks_than_fit_at_once(cluster):
     workers = simplegemm.plan(a, b, config=config).steps[-1].arguments.schedule.workers.value
     assert workers * config.blocks_per_worker > device.describe(a.get_device()).sms
     checked_gemm(a, b, config=config)
+
+
+@pytest.mark.parametrize("stream_k", [False, True])
+@pytest.mark.parametrize(
+    ("tile", "cluster", "schedule"),
+    [((128, 256, 64), (1, 1), "cooperative"), ((128, 192, 64), (2, 1), "pingpong")],
+    ids=str,
+)
+def test_a_long_product_in_several_launches(tile, cluster, schedule, stream_k):
+    if not harness.runs_here(Sm90):
+        pytest.skip("needs Hopper")
+    config = Sm90(tile, split_k=1, cluster=cluster, schedule=schedule, stream_k=stream_k)
+    a, b = operands(2040, 3320, 32_776, batch=(4,))
+    c = random(4, 2040, 3320, dtype=dtypes.FP16)
+    terms = {"alpha": 0.01, "beta": 0.5} if schedule == "cooperative" else {}  # a repeat would show
+    assert len(simplegemm.plan(a, b, c, config=config, **terms).steps) > 1
+    checked_gemm(a, b, c, config=config, **terms)

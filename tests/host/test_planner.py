@@ -10,9 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simplegemm import operands
-from simplegemm.configs import Sm90
 from simplegemm.device import for_target
-from simplegemm.dtypes import BF16, C64, C128, E4M3, FP32, FP64, INT8
+from simplegemm.dtypes import C64, C128, E4M3, FP32, FP64, INT8
 from simplegemm.kernels.interface import GemmSpec
 from simplegemm.nvidia import catalog, make_plan
 from simplegemm.nvidia.complex import halves
@@ -51,26 +50,6 @@ def test_selection_sees_the_problem_that_the_kernel_runs():
     assert str(split) == "64x48x64 fp16 -> fp32, layout kn, scales, fp16x3"
     real, _ = normalize(describe(C128, 64, 48, 20, has_bias=True, reads_c=True))
     assert str(real) == "64x96x40 fp64 -> fp64, layout kk"
-
-
-@pytest.mark.parametrize(
-    ("batch", "k", "oversubscribes"),
-    [(256, 64, True), (16, 64, False), (256, 1024, False)],
-    ids=["waits on memory", "too short", "waits on arithmetic"],
-)
-def test_only_a_long_memory_bound_product_has_more_blocks_than_sms(batch, k, oversubscribes):
-    plan = make_plan(describe(BF16, 1024, 1024, k, batch=(batch,)), HOPPER, None)
-    blocks = plan.steps[-1].arguments.schedule.workers.value * plan.config.blocks_per_worker
-    assert plan.config.is_persistent and (blocks > HOPPER.sms) == oversubscribes
-
-
-@settings(max_examples=60, deadline=None, derandomize=True)
-@given(sizes, sizes, sizes, st.sampled_from([1, 70, 900]))
-def test_blocks_that_wait_for_each_other_all_fit_at_once(m, n, k, batch):
-    config = Sm90(tile=(128, 128, 64), cluster=(1, 1), split_k=1, stream_k=True)
-    plan = make_plan(describe(BF16, m, n, k, batch=(batch,)), HOPPER, config)
-    schedule = plan.steps[-1].arguments.schedule
-    assert not schedule.shared_steps or schedule.workers.value <= HOPPER.sms
 
 
 def test_a_plain_complex_product_copies_neither_a_nor_c():

@@ -92,7 +92,7 @@ class PersistentKernel:
         self.kernel(
             make_operand(mA, a_layout, self.cluster[1], arguments.a_policy),
             make_operand(mB, b_layout, self.cluster[0], arguments.b_policy),
-            Output(store_atom, c_coordinates, mC, epilogue),
+            Output(store_atom, c_coordinates, mC, epilogue, arguments.c_policy),
             arguments.schedule,
             workspace,
         ).launch(

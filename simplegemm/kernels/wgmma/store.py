@@ -8,7 +8,7 @@ from itertools import product
 from typing import NamedTuple
 
 import cutlass
-from cutlass import Float32, Int32, cute
+from cutlass import Float32, Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync, warp
 
 from ...rewrite import CACHE_LINE_BYTES
@@ -22,6 +22,7 @@ class Output(NamedTuple):
     coordinates: cute.Tensor  # (M, N, batch0, batch1), as TMA addresses them
     aligned_c: cute.Tensor  # the same matrices in memory
     epilogue: Epilogue
+    policy: Int64
 
 
 class Corner(NamedTuple):
@@ -195,7 +196,7 @@ class ChunkStore:
             cute.group_modes(buffer, 0, 2),
             cute.group_modes(box, 0, 2),
         )
-        cute.copy(output.atom, source, destination)
+        cute.copy(output.atom, source, destination, cache_policy=output.policy)
         cute.arch.cp_async_bulk_commit_group()
 
     @cute.jit

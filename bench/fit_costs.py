@@ -11,12 +11,13 @@ import numpy as np
 import typer
 from scipy.optimize import least_squares
 
-from simplegemm import configs, dtypes
+from simplegemm import configs
 from simplegemm.benchmark.cases import Case
 from simplegemm.benchmark.tuning import normalized
 from simplegemm.cli.tune import FORMAT
-from simplegemm.device import for_target
-from simplegemm.problem import Problem
+from simplegemm.core import dtypes
+from simplegemm.core.device import for_target
+from simplegemm.core.problem import Problem
 from simplegemm.selection.cost import COSTS, Costs, duration
 from simplegemm.selection.workload import Ending, Step, Traffic, Workload, count
 

@@ -1,7 +1,7 @@
 """Fast matrix multiplication for GPUs: `gemm(A, B)` is A @ B.T, with B stored as N x K."""
 
 from . import configs
-from .api import gemm, plan
+from .frontend.api import gemm, plan
 from .torch_ops.autograd import linear, matmul
 from .torch_ops.layers import switch_layers
 

@@ -9,7 +9,7 @@ import math
 
 from torch import Tensor
 
-from ..dtypes import FP8, FP64, DType
+from ..core.dtypes import FP8, FP64, DType
 
 TF32_ROUNDING = 2**-11
 FP8_SUM_ROUNDING = 2**-14  # fp8 tensor cores keep 14 bits of a running sum

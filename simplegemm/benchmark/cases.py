@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import api, operands
-from ..arrays import Tensors
 from ..configs import Config
-from ..dtypes import FP8, FP32, INPUTS, INT8, INT32, DType
-from ..plans import Plan
-from ..problem import MAX_SIZE, Problem
+from ..core.dtypes import FP8, FP32, INPUTS, INT8, INT32, DType
+from ..core.plans import Plan
+from ..core.problem import MAX_SIZE, Problem
+from ..frontend import api, operands
+from ..frontend.arrays import Tensors
 from . import peers
 from .check import Error, check, poison
 from .timing import Work

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..dtypes import BY_TORCH
-from ..reference import ACTIVATIONS
+from ..core.dtypes import BY_TORCH
+from ..frontend.reference import ACTIVATIONS
 from .bounds import sum_error
 
 BLOCK_ELEMENTS = 2**25  # of float64 at a time, so that the check fits wherever the problem does

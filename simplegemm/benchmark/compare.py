@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from ..problem import ceil_div
+from ..core.problem import ceil_div
 from . import metrics, overheads, peers, timing
 from .cases import Case, Operands
 from .results import RowResult, Times

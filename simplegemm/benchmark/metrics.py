@@ -5,8 +5,8 @@ import math
 import pynvml
 import torch
 
-from ..device import Device, describe
-from ..problem import ceil_div
+from ..core.device import Device, describe
+from ..core.problem import ceil_div
 from .cases import Case
 from .check import WrongResultError
 

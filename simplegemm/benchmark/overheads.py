@@ -9,8 +9,8 @@ from functools import partial
 
 import torch
 
-from .. import api
-from ..dtypes import FP16
+from ..core.dtypes import FP16
+from ..frontend import api
 from . import timing
 from .cases import Case
 from .timing import Work

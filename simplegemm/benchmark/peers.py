@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..arrays import Tensors
-from ..reference import ACTIVATIONS
+from ..frontend.arrays import Tensors
+from ..frontend.reference import ACTIVATIONS
 from .timing import Work
 
 PEER = "hipBLAS" if torch.version.hip else "cuBLAS"

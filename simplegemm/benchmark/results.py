@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..documents import Format
+from ..core.documents import Format
 
 FORMAT = Format("simplegemm-bench", 1)
 METHODS = ("flushed", "rotating", "sustained")

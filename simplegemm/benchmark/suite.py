@@ -11,8 +11,9 @@ from typing import Any
 
 from charset_normalizer import from_bytes
 
-from .. import configs, dtypes
-from ..dtypes import DType
+from .. import configs
+from ..core import dtypes
+from ..core.dtypes import DType
 from .cases import Case
 
 MAX_BYTES = 2**20

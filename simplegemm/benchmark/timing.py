@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from ..device import describe
+from ..core.device import describe
 
 Work = Callable[[], object]
 

@@ -8,9 +8,9 @@ from itertools import islice
 
 from .. import selection
 from ..configs import Config
-from ..device import Device
+from ..core.device import Device
+from ..core.problem import Problem
 from ..nvidia.planner import normalize
-from ..problem import Problem
 from . import metrics, peers, timing
 from .cases import Case
 from .timing import Work

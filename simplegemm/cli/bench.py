@@ -7,13 +7,13 @@ from typing import Annotated
 import torch
 import typer
 
-from .. import shipped
 from ..benchmark import compare, overheads, suite
 from ..benchmark.check import WrongResultError
 from ..benchmark.peers import PEER, NoPeerError
 from ..benchmark.results import METHODS, Results, RowResult
 from ..benchmark.suite import Row
-from ..device import describe
+from ..core import shipped
+from ..core.device import describe
 from .info import versions
 from .options import Classes, GpuName, JsonPath, PlotPath, chosen, in_classes, use_gpu
 from .output import check_outputs, one_line, print_table, track

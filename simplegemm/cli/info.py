@@ -5,8 +5,9 @@ from importlib.metadata import PackageNotFoundError, version
 
 import torch
 
-from .. import __version__, configs, shipped
-from ..device import KIB, Device, describe
+from .. import __version__, configs
+from ..core import shipped
+from ..core.device import KIB, Device, describe
 from ..hip import toolchain
 from ..jit import cache
 from ..selection import tables

@@ -11,8 +11,8 @@ from ..benchmark import metrics, timing
 from ..benchmark.cases import Case, Operands
 from ..benchmark.check import WrongResultError
 from ..benchmark.peers import PEER
-from ..device import Device, describe
-from ..dtypes import FP32
+from ..core.device import Device, describe
+from ..core.dtypes import FP32
 from ..ladder import STEPS
 from ..ladder.results import Ladder, Rung
 from ..nvidia.launch import Launch

@@ -11,7 +11,7 @@ import typer
 from .. import configs
 from ..benchmark.cases import Case
 from ..benchmark.suite import Row, parse_dtype
-from ..dtypes import INPUTS
+from ..core.dtypes import INPUTS
 
 DTypeName = Annotated[
     str,

@@ -8,12 +8,12 @@ import torch
 import typer
 
 from ..benchmark.cases import LAYOUTS, Case
-from ..device import AmdDevice, Device, describe, for_target
+from ..core.device import AmdDevice, Device, describe, for_target
+from ..core.problem import ACTIVATIONS
 from ..hip import catalog as amd_catalog
 from ..jit import cache
 from ..nvidia import catalog, make_plan
 from ..nvidia.catalog import Epilogue
-from ..problem import ACTIVATIONS
 from .options import BDTypeName, ConfigText, Precision, Scales, chosen, example_case, names_in
 from .output import check_folder, track
 from .prepare import compile_specs

@@ -8,10 +8,10 @@ import torch
 
 from ..benchmark.cases import Case
 from ..benchmark.suite import Row
+from ..core.plans import Plan
 from ..jit import kernels
 from ..kernels.interface import Spec
 from ..nvidia.launch import Launch
-from ..plans import Plan
 from .output import track
 
 CPU_FOOTPRINT = 4  # the reference path also holds fp32 copies of the operands

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 import typer
 
-from .. import reference
-from ..arrays import Tensors
 from ..benchmark import metrics, peers, timing
 from ..benchmark.cases import Case
 from ..benchmark.peers import PEER
-from ..documents import Format
+from ..core.documents import Format
+from ..frontend import reference
+from ..frontend.arrays import Tensors
 from .options import (
     BDTypeName,
     ConfigText,

@@ -11,8 +11,8 @@ import torch
 import typer
 
 from ..benchmark.peers import PEER
-from ..device import describe
-from ..documents import Format
+from ..core.device import describe
+from ..core.documents import Format
 from ..stress import job as jobs
 from ..stress.cluster import Cluster, local_rank
 from ..stress.record import Record, has_passed

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import torch
 import typer
 
-from .. import api
 from ..benchmark import suite, tuning
 from ..benchmark.cases import Case
 from ..benchmark.check import WrongResultError
@@ -17,8 +16,9 @@ from ..benchmark.peers import PEER
 from ..benchmark.random_cases import random_cases
 from ..benchmark.suite import Row
 from ..benchmark.tuning import Race
-from ..device import AmdDevice, Device, describe
-from ..documents import Format
+from ..core.device import AmdDevice, Device, describe
+from ..core.documents import Format
+from ..frontend import api
 from ..selection import tables
 from .info import versions
 from .options import (

@@ -5,9 +5,9 @@ from dataclasses import fields, replace
 
 import torch
 
-from ..device import AmdDevice, Device, describe
-from ..dtypes import FP32, FP64
-from ..problem import Problem
+from ..core.device import AmdDevice, Device, describe
+from ..core.dtypes import FP32, FP64
+from ..core.problem import Problem
 from . import gfx
 from .base import Config
 from .gfx import Gfx90a, Gfx942, Gfx950

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..dtypes import FP8, DType
+from ..core.dtypes import FP8, DType
 
 SLICE_BYTES = 32  # of K, that one ldmatrix reads from each row
 

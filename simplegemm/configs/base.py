@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
-from ..device import Device
-from ..problem import Problem, ceil_div, round_up
+from ..core.device import Device
+from ..core.problem import Problem, ceil_div, round_up
 
 MAX_PARTIAL_SUM_BYTES = 63 * 2**20
 MAX_SPLIT_K = 256

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
-from ..device import Device
-from ..dtypes import DType
-from ..problem import VECTOR_BYTES, Matrix, Problem, ceil_div
-from ..rewrite import swap, with_row_major_c
+from ..core.device import Device
+from ..core.dtypes import DType
+from ..core.problem import VECTOR_BYTES, Matrix, Problem, ceil_div
+from ..core.rewrite import swap, with_row_major_c
 from .base import MAX_PARTIAL_SUM_BYTES, Config
 
 # composable_kernel holds byte offsets in 32-bit integers, so larger problems run in pieces.

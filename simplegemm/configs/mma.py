@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
-from ..device import KIB, SHARED_MEMORY, Device
-from ..dtypes import FP16, FP32, DType
-from ..problem import VECTOR_BYTES, Problem, ceil_div
+from ..core.device import KIB, SHARED_MEMORY, Device
+from ..core.dtypes import FP16, FP32, DType
+from ..core.problem import VECTOR_BYTES, Problem, ceil_div
 from .atom import Atom
 from .base import Config
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from ..device import KIB, SHARED_MEMORY, Device
-from ..dtypes import FP32, FP64, DType
-from ..problem import VECTOR_BYTES, Problem, ceil_div
+from ..core.device import KIB, SHARED_MEMORY, Device
+from ..core.dtypes import FP32, FP64, DType
+from ..core.problem import VECTOR_BYTES, Problem, ceil_div
 from .base import Config
 
 LANES = (4, 8)  # of a warp, along M and N

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..device import KIB
-from ..dtypes import FP16, INT8
+from ..core.device import KIB
+from ..core.dtypes import FP16, INT8
 from .atom import Atom
 from .mma import MmaConfig, Tiling
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..dtypes import BF16, FP16, FP32, FP64, INT8, DType
+from ..core.dtypes import BF16, FP16, FP32, FP64, INT8, DType
 from .atom import Atom
 from .mma import MmaConfig
 

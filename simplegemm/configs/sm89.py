@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..device import KIB
-from ..dtypes import FP8
+from ..core.device import KIB
+from ..core.dtypes import FP8
 from .mma import MmaConfig
 from .sm80 import Sm80
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from ..device import KIB, Device
-from ..dtypes import INT8, promotes
-from ..problem import Problem, ceil_div
+from ..core.device import KIB, Device
+from ..core.dtypes import INT8, promotes
+from ..core.problem import Problem, ceil_div
 from .base import Config
 
 SCHEDULES = ("cooperative", "pingpong", "cluster_k")

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from itertools import product
 
 from ..configs.gfx import family_of
-from ..device import Device
-from ..problem import Problem
+from ..core.device import Device
+from ..core.problem import Problem
 from . import library
 from .instances import Build
 from .planning import make_plan

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..configs.gfx import Gfx
-from ..problem import VECTOR_BYTES, Problem
+from ..core.problem import VECTOR_BYTES, Problem
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from .. import shipped
+from ..core import shipped
+from ..core.plans import Launcher
+from ..core.problem import Matrix, Problem
 from ..jit import cache as disk_cache
-from ..plans import Launcher
-from ..problem import Matrix, Problem
 from . import toolchain
 from .instances import Build
 

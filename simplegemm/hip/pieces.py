@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..configs.base import MAX_PARTIAL_SUM_BYTES
 from ..configs.gfx import pitch_bytes
-from ..problem import Matrix, Problem, ceil_div, round_up
+from ..core.problem import Matrix, Problem, ceil_div, round_up
 
 # CK masks a store past C's edge by adding 2^31 to its byte offset. If the offset were itself 2^31
 # or more, the sum would wrap into C. So whole tiles, not only the elements, must end below it.

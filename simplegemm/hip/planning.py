@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from ..configs import Config
 from ..configs.gfx import Gfx, family_of, fewest_splits
-from ..device import Device
-from ..dtypes import BF16, BY_NAME, FP16, FP32, INT8, INT32
-from ..plans import Plan
-from ..problem import Matrix, Problem, ceil_div
-from ..rewrite import Workspace, merge_batches, peel_batches, stored_batch, with_row_major_c
+from ..core.device import Device
+from ..core.dtypes import BF16, BY_NAME, FP16, FP32, INT8, INT32
+from ..core.plans import Plan
+from ..core.problem import Matrix, Problem, ceil_div
+from ..core.rewrite import Workspace, merge_batches, peel_batches, stored_batch, with_row_major_c
 from . import instances, pieces
 from .library import Launch
 

@@ -12,7 +12,7 @@ from cuda.bindings.driver import CUstream
 from cutlass import cute
 from cutlass._mlir import ir
 
-from ..device import for_target
+from ..core.device import for_target
 from ..kernels.interface import Spec, Wide
 
 ENTRY_POINT = "launch"

@@ -19,10 +19,10 @@ SOURCES = (
     "kernels/**/*.py",
     "configs/*.py",
     "jit/*.py",
-    "device.py",
-    "dtypes.py",
-    "problem.py",
-    "rewrite.py",
+    "core/device.py",
+    "core/dtypes.py",
+    "core/problem.py",
+    "core/rewrite.py",
 )
 
 _loaded: dict[tuple[Spec, str], Callable[..., None]] = {}

@@ -3,7 +3,7 @@
 import cutlass
 from cutlass import Int32, Int64, Uint32, cute
 
-from ..dtypes import DType
+from ..core.dtypes import DType
 from .interface import Divisor, Shape, Strides
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import cutlass
 from cutlass import Float32, Float64, Int32, Int64, cute
 
-from ..dtypes import BIASES, DType
-from ..problem import ACTIVATIONS
+from ..core.dtypes import BIASES, DType
+from ..core.problem import ACTIVATIONS
 from . import activations
 from .common import numeric, offset, pointer, vector_at
 from .interface import EpilogueArguments, Scale, Shape

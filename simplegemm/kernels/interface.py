@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, NewType
 
 from ..configs import Config
-from ..dtypes import DType
+from ..core.dtypes import DType
 
 Wide = NewType("Wide", int)  # passed as 64 bits; a plain int is passed as 32
 
@@ -228,7 +228,7 @@ class RepackSpec:
     element_size: int
     turing: bool = False
     transposes: bool = False
-    kernel_class = "repack.RepackKernel"
+    kernel_class = "passes.repack.RepackKernel"
 
     @property
     def rows_per_thread(self) -> int:
@@ -241,7 +241,7 @@ class SplitSpec:
 
     k_major: bool
     turing: bool = False
-    kernel_class = "split.SplitKernel"
+    kernel_class = "passes.halves.SplitKernel"
 
     @property
     def threads(self) -> int:
@@ -254,7 +254,7 @@ class ExpandSpec:
 
     real: DType
     turing: bool = False
-    kernel_class = "complex.ExpandKernel"
+    kernel_class = "passes.complex.ExpandKernel"
 
 
 @dataclass(frozen=True)
@@ -263,7 +263,7 @@ class CombineSpec:
 
     real: DType
     turing: bool = False
-    kernel_class = "complex.CombineKernel"
+    kernel_class = "passes.complex.CombineKernel"
 
 
 @dataclass(frozen=True)
@@ -273,7 +273,7 @@ class FinishSpec:
     sums: DType
     c: DType
     turing: bool = False
-    kernel_class = "finish.FinishKernel"
+    kernel_class = "passes.finish.FinishKernel"
 
 
 Spec = GemmSpec | RepackSpec | SplitSpec | ExpandSpec | CombineSpec | FinishSpec

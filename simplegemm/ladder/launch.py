@@ -11,11 +11,11 @@ import torch
 from cuda.bindings.driver import CUstream
 from cutlass import Float32, Int32, Int64, cute
 
-from ..device import SHARED_MEMORY, Device, describe
+from ..core.device import SHARED_MEMORY, Device, describe
+from ..core.problem import MAX_SIZE, VECTOR_BYTES
 from ..jit import kernels
 from ..jit.cache import digest_files
 from ..kernels.common import ceil_div, pointer
-from ..problem import MAX_SIZE, VECTOR_BYTES
 from . import STEPS
 from .common import Tiling
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ..documents import Format
+from ..core.documents import Format
 
 FORMAT = Format("simplegemm-ladder", 1)
 COLOURS = {"step": "#0072b2", "library": "#009e73", "peer": "#7f7f7f"}

@@ -1,12 +1,12 @@
 """Fills in each kernel's launch from a problem."""
 
 from ..configs import Config
-from ..device import Device
-from ..dtypes import BIASES
+from ..core.device import Device
+from ..core.dtypes import BIASES
+from ..core.problem import ACTIVATIONS, Buffer, Matrix, Problem, ceil_div
+from ..core.rewrite import Workspace
 from ..kernels import interface
 from ..kernels.interface import EVICT_FIRST, EVICT_NORMAL, Shape, Strides, Wide
-from ..problem import ACTIVATIONS, Buffer, Matrix, Problem, ceil_div
-from ..rewrite import Workspace
 from ..selection.streaming import evicted_first, launch_schedules
 from ..selection.tiling import make_schedule, stream_k_bytes
 from .launch import Launch, Place

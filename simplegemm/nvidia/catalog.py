@@ -5,10 +5,10 @@ from itertools import product
 from typing import NamedTuple
 
 from ..configs import Config, family_of
-from ..device import Device
-from ..dtypes import FP32, DType
+from ..core.device import Device
+from ..core.dtypes import FP32, DType
+from ..core.problem import Buffer, Matrix, Problem
 from ..kernels.interface import Spec
-from ..problem import Buffer, Matrix, Problem
 from ..selection import candidates
 from .planner import epilogue_alone, launches, product_of, simplified
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import NamedTuple
 
+from ..core.plans import Launcher
+from ..core.problem import Buffer
 from ..jit import kernels
 from ..kernels.interface import Spec
-from ..plans import Launcher
-from ..problem import Buffer
 
 
 class Place(NamedTuple):

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from .. import selection
 from ..configs import Config, family_of
-from ..device import Device
-from ..plans import Plan
-from ..problem import VECTOR_BYTES, Matrix, Problem
-from ..rewrite import (
+from ..core.device import Device
+from ..core.plans import Plan
+from ..core.problem import VECTOR_BYTES, Matrix, Problem
+from ..core.rewrite import (
     HostLoop,
     Workspace,
     merge_batches,
@@ -16,11 +16,11 @@ from ..rewrite import (
     with_row_major_c,
 )
 from ..selection.tiling import make_schedule
-from . import complex as complex_
 from .arguments import finish_launch, gemm_launches
-from .copies import Repack, repack_launches
-from .fp16x3 import split_operands
 from .launch import Launch
+from .lowerings import complex as complex_
+from .lowerings.fp16x3 import split_operands
+from .lowerings.repack import Repack, repack_launches
 
 KERNEL_BATCH_DIMENSIONS = 2
 SPARE_WORKSPACE_BYTES = 64 * 2**20  # beyond padded copies of A, B and C

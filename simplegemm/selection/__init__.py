@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ..configs import Config, Simt, Sm90, family_of, kernel_family, parse
 from ..configs.mma import MmaConfig
-from ..device import Device
-from ..problem import Problem
+from ..core.device import Device
+from ..core.problem import Problem
 from . import cost, cost_mma, cost_simt, tables
 
 

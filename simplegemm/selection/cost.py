@@ -7,8 +7,8 @@ norm: a maximum that feels the runners-up.
 from typing import NamedTuple
 
 from ..configs import Sm90
-from ..device import Device
-from ..problem import Problem
+from ..core.device import Device
+from ..core.problem import Problem
 from .workload import Step, Workload, count
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from ..configs.atom import Atom
 from ..configs.base import Config
 from ..configs.mma import MmaConfig
-from ..device import Device
-from ..dtypes import FP64
-from ..problem import Problem, ceil_div
+from ..core.device import Device
+from ..core.dtypes import FP64
+from ..core.problem import Problem, ceil_div
 
 SHARED_BYTES_PER_CYCLE = 128
 L2_HIT_BYTES_PER_CYCLE = 64  # into one SM, of tiles that its neighbours load too

@@ -3,9 +3,9 @@
 from functools import partial
 
 from ..configs.simt import Simt
-from ..device import Device
-from ..dtypes import FP64
-from ..problem import VECTOR_BYTES, Problem
+from ..core.device import Device
+from ..core.dtypes import FP64
+from ..core.problem import VECTOR_BYTES, Problem
 from .cost_mma import LATENCY_CYCLES, in_waves, rates_of
 
 SCHEDULERS = 4  # in an SM; each issues one instruction of one warp in a cycle

@@ -6,10 +6,10 @@ Blocks share a load only while they keep pace: one that falls behind reads from 
 from typing import NamedTuple
 
 from ..configs import Config
-from ..device import Device
+from ..core.device import Device
+from ..core.problem import Matrix, Problem, ceil_div
+from ..core.rewrite import CACHE_LINE_BYTES, stored_bytes
 from ..kernels.interface import Divisor, Schedule
-from ..problem import Matrix, Problem, ceil_div
-from ..rewrite import CACHE_LINE_BYTES, stored_bytes
 
 # In multiples of L2's size.
 OVERFLOW = 2

@@ -10,11 +10,11 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_data_path
 
-from .. import shipped
 from ..configs import Config
-from ..device import Device
-from ..documents import Format
-from ..problem import Problem
+from ..core import shipped
+from ..core.device import Device
+from ..core.documents import Format
+from ..core.problem import Problem
 
 FORMAT = Format("simplegemm-table", 1)
 

@@ -3,9 +3,9 @@
 import math
 
 from ..configs import Config
-from ..device import Device
+from ..core.device import Device
+from ..core.problem import Problem, ceil_div
 from ..kernels.interface import STREAM_K_FLAG_BYTES, Divisor, Schedule
-from ..problem import Problem, ceil_div
 
 MAX_SHARERS = 4  # of one stream-K tile: its last worker adds the others' sums one by one
 

@@ -4,11 +4,11 @@ import math
 from typing import NamedTuple
 
 from ..configs import Sm90
-from ..device import Device
-from ..dtypes import promotes
+from ..core.device import Device
+from ..core.dtypes import promotes
+from ..core.problem import Matrix, Problem, ceil_div
+from ..core.rewrite import CACHE_LINE_BYTES, stored_bytes
 from ..kernels.interface import Schedule
-from ..problem import Matrix, Problem, ceil_div
-from ..rewrite import CACHE_LINE_BYTES, stored_bytes
 from .streaming import evicted_first
 from .tiling import make_schedule
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import torch
 
-from ..device import AmdDevice, Device
-from ..dtypes import BF16, C64, C128, E4M3, E5M2, FP8, FP16, FP32, FP64, INT8, INT32, DType
-from ..problem import MAX_SIZE
+from ..core.device import AmdDevice, Device
+from ..core.dtypes import BF16, C64, C128, E4M3, E5M2, FP8, FP16, FP32, FP64, INT8, INT32, DType
+from ..core.problem import MAX_SIZE
 
 PRECISIONS = {
     "R_8B": E5M2,

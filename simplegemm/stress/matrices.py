@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..benchmark import check
-from ..problem import round_up
+from ..core.problem import round_up
 from .job import Job, Operand
 
 WORD_BYTES = 8  # results are compared in words

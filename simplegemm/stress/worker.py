@@ -8,10 +8,10 @@ from functools import partial
 
 import torch
 
-from .. import api, operands
-from ..arrays import Tensors
 from ..benchmark import peers
 from ..benchmark.timing import Work
+from ..frontend import api, operands
+from ..frontend.arrays import Tensors
 from .job import Job
 from .matrices import Batch, allocate, check_memory
 from .sensors import Sensors

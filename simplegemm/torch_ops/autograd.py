@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ..api import gemm
+from ..frontend.api import gemm
 
 
 def matmul(A: Tensor, B: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from simplegemm.device import for_target
+from simplegemm.core.device import for_target
 from simplegemm.ladder import STEPS, launch
 
 from .machine_code import machine_code

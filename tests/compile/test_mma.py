@@ -6,8 +6,8 @@ import re
 import pytest
 
 from simplegemm.benchmark.cases import Case
-from simplegemm.device import for_target
-from simplegemm.dtypes import BF16, E4M3, E5M2, FP16, FP32, FP64, INT8
+from simplegemm.core.device import for_target
+from simplegemm.core.dtypes import BF16, E4M3, E5M2, FP16, FP32, FP64, INT8
 from simplegemm.jit.driver import Parameters
 from simplegemm.kernels.interface import GemmSpec
 from simplegemm.nvidia import make_plan

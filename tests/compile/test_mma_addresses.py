@@ -6,7 +6,7 @@ import pytest
 from cutlass import Int32, cute
 
 from simplegemm.configs import Sm80
-from simplegemm.dtypes import FP16, FP32, FP64, INT8
+from simplegemm.core.dtypes import FP16, FP32, FP64, INT8
 from simplegemm.kernels.common import numeric
 from simplegemm.kernels.mma.fragments import make_fragments
 from simplegemm.kernels.mma.loads import swizzled_tile

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from simplegemm.benchmark.cases import Case
-from simplegemm.device import for_target
-from simplegemm.dtypes import C64, FP32
+from simplegemm.core.device import for_target
+from simplegemm.core.dtypes import C64, FP32
 from simplegemm.jit.driver import Parameters
 from simplegemm.kernels.interface import GemmSpec, RepackSpec, SplitSpec
 from simplegemm.nvidia import make_plan

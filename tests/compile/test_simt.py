@@ -6,8 +6,8 @@ import pytest
 
 from simplegemm.benchmark.cases import Case
 from simplegemm.configs import Simt
-from simplegemm.device import for_target
-from simplegemm.dtypes import FP32, FP64
+from simplegemm.core.device import for_target
+from simplegemm.core.dtypes import FP32, FP64
 from simplegemm.kernels.interface import GemmSpec
 from simplegemm.nvidia import make_plan
 

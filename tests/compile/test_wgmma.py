@@ -7,8 +7,8 @@ import pytest
 from simplegemm import selection
 from simplegemm.benchmark.cases import Case
 from simplegemm.configs import Sm90
-from simplegemm.device import for_target
-from simplegemm.dtypes import BF16, E4M3, E5M2, FP16, FP32, INT8
+from simplegemm.core.device import for_target
+from simplegemm.core.dtypes import BF16, E4M3, E5M2, FP16, FP32, INT8
 from simplegemm.kernels.interface import FinishSpec, GemmSpec
 from simplegemm.nvidia import make_plan
 from simplegemm.nvidia.planner import normalize

@@ -7,10 +7,10 @@ from dataclasses import replace
 import torch
 
 import simplegemm
-from simplegemm import dtypes
 from simplegemm.benchmark.cases import LAYOUTS
+from simplegemm.core import dtypes
+from simplegemm.core.problem import ACTIVATIONS
 from simplegemm.kernels.interface import GemmSpec
-from simplegemm.problem import ACTIVATIONS
 
 from . import harness
 from .harness import KINDS, Kind, embedded, random_scale

@@ -6,12 +6,26 @@ import pytest
 import torch
 
 import simplegemm
-from simplegemm import configs, device, dtypes, selection
+from simplegemm import configs, selection
 from simplegemm.benchmark import cases
 from simplegemm.benchmark.check import check, poison
 from simplegemm.benchmark.tuning import normalized
 from simplegemm.configs import Sm75, Sm80, Sm89, Sm90, gfx
-from simplegemm.dtypes import BF16, C64, C128, E4M3, E5M2, FP8, FP16, FP32, FP64, INT8, INT32, DType
+from simplegemm.core import device, dtypes
+from simplegemm.core.dtypes import (
+    BF16,
+    C64,
+    C128,
+    E4M3,
+    E5M2,
+    FP8,
+    FP16,
+    FP32,
+    FP64,
+    INT8,
+    INT32,
+    DType,
+)
 
 DEVICE = "cuda"
 FAMILIES = tuple(gfx.BY_TARGET.values()) if torch.version.hip else (Sm90, Sm89, Sm80, Sm75)
@@ -83,7 +97,7 @@ def fits_in_registers(a, b, c, **options):
 
 
 def random(*shape, dtype=FP16):
-    """`dtype` is a row of `simplegemm.dtypes`, or a torch type."""
+    """`dtype` is a row of `simplegemm.core.dtypes`, or a torch type."""
     return cases.random(shape, dtypes.BY_TORCH.get(dtype, dtype), DEVICE)
 
 

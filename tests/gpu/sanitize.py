@@ -10,11 +10,11 @@ import subprocess
 import sys
 from dataclasses import replace
 
-from simplegemm import device, dtypes
 from simplegemm.benchmark.cases import Case, Operands
 from simplegemm.benchmark.tuning import normalized
 from simplegemm.cli.prepare import compile_plans
 from simplegemm.configs import Sm89
+from simplegemm.core import device, dtypes
 
 from . import harness
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from simplegemm import gemm, reference
+from simplegemm import gemm
 from simplegemm.benchmark.check import check
+from simplegemm.frontend import reference
 
 from .harness import operands, random
 

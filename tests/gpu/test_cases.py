@@ -6,7 +6,7 @@ import torch
 import simplegemm
 from simplegemm import gemm
 from simplegemm.benchmark.check import check, poison
-from simplegemm.dtypes import E4M3, FP16
+from simplegemm.core.dtypes import E4M3, FP16
 
 from .harness import DEVICE, checked_gemm, embedded, operands, random, random_scale, supports
 

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from simplegemm import api, gemm
+from simplegemm import gemm
 from simplegemm.benchmark.check import check, poison
+from simplegemm.frontend import api
 
 from .harness import DEVICE, checked_gemm, embedded, operands, random
 

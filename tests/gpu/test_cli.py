@@ -7,8 +7,9 @@ import pytest
 import torch
 
 import simplegemm
-from simplegemm import api, cli
+from simplegemm import cli
 from simplegemm.benchmark.results import METHODS, Results
+from simplegemm.frontend import api
 
 SUITE = """class,dtype,batch,m,n,k,a_major,b_major,options
 plain,fp16,1,512,768,1024,k,k,

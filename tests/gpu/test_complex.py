@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import simplegemm
-from simplegemm import api
-from simplegemm.dtypes import C64, C128
+from simplegemm.core.dtypes import C64, C128
+from simplegemm.frontend import api
 from simplegemm.nvidia import planner
 
 from .harness import checked_gemm, embedded, operands, random

@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import simplegemm
-from simplegemm import configs, device, dtypes
+from simplegemm import configs
 from simplegemm.configs import Sm89, Sm90
+from simplegemm.core import device, dtypes
 
 from . import harness
 from .harness import (

@@ -7,7 +7,7 @@ import torch
 
 from simplegemm import cli
 from simplegemm.benchmark.check import check, poison
-from simplegemm.dtypes import FP32
+from simplegemm.core.dtypes import FP32
 from simplegemm.ladder import STEPS, launch
 
 from .harness import embedded, operands, random

@@ -12,10 +12,10 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import simplegemm
-from simplegemm import dtypes
 from simplegemm.benchmark.cases import LAYOUTS
 from simplegemm.configs import Config
-from simplegemm.problem import ACTIVATIONS
+from simplegemm.core import dtypes
+from simplegemm.core.problem import ACTIVATIONS
 
 from . import harness
 from .harness import KINDS, Kind, checked_gemm, embedded, matrix, random, random_scale

@@ -7,7 +7,7 @@ import torch
 
 import simplegemm
 from simplegemm.configs import Sm75, Sm80, Sm89
-from simplegemm.dtypes import BF16, E4M3, E5M2, FP16, FP32, FP64, INT8
+from simplegemm.core.dtypes import BF16, E4M3, E5M2, FP16, FP32, FP64, INT8
 
 from .harness import checked_gemm, embedded, operands, random, runs_here
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import simplegemm
-from simplegemm.dtypes import E4M3, E5M2, FP32, INT8
+from simplegemm.core.dtypes import E4M3, E5M2, FP32, INT8
 
 from .harness import checked_gemm, operands, random, random_scale, supports
 

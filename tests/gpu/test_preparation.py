@@ -8,13 +8,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simplegemm import configs, operands
-from simplegemm.device import describe
-from simplegemm.dtypes import FP16, FP32, FP64, INT8
-from simplegemm.nvidia.copies import Repack, repack_launches
-from simplegemm.nvidia.fp16x3 import split_operands
-from simplegemm.problem import Buffer
-from simplegemm.rewrite import Workspace
+from simplegemm import configs
+from simplegemm.core.device import describe
+from simplegemm.core.dtypes import FP16, FP32, FP64, INT8
+from simplegemm.core.problem import Buffer
+from simplegemm.core.rewrite import Workspace
+from simplegemm.frontend import operands
+from simplegemm.nvidia.lowerings.fp16x3 import split_operands
+from simplegemm.nvidia.lowerings.repack import Repack, repack_launches
 
 from .harness import POISON_BYTE, embedded, random
 

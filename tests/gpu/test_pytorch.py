@@ -9,7 +9,7 @@ from torch import nn
 import simplegemm
 from simplegemm import gemm
 from simplegemm.benchmark.check import check, poison
-from simplegemm.dtypes import FP16
+from simplegemm.core.dtypes import FP16
 
 from .harness import DEVICE, operands, random
 

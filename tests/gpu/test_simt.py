@@ -7,7 +7,7 @@ import torch
 
 import simplegemm
 from simplegemm.configs import Simt
-from simplegemm.dtypes import FP32, FP64
+from simplegemm.core.dtypes import FP32, FP64
 
 from .harness import checked_gemm, embedded, operands, random
 

@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from simplegemm import api, cli, configs
+from simplegemm import cli, configs
+from simplegemm.frontend import api
 from simplegemm.stress import job as jobs
 from simplegemm.stress import worker
 

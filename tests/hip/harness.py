@@ -2,9 +2,10 @@
 
 import torch
 
-from simplegemm import hip, operands
+from simplegemm import hip
 from simplegemm.benchmark.check import check, poison
-from simplegemm.device import AmdDevice
+from simplegemm.core.device import AmdDevice
+from simplegemm.frontend import operands
 
 STREAM = 0x7F00_1234_5678  # wider than 32 bits, as a real one is
 

@@ -7,11 +7,13 @@ import pytest
 import torch
 
 import simplegemm
-from simplegemm import api, calls, cli, device, hip
+from simplegemm import cli, hip
 from simplegemm.benchmark.cases import Case
 from simplegemm.benchmark.check import check
 from simplegemm.configs import Gfx942
-from simplegemm.dtypes import BF16
+from simplegemm.core import device
+from simplegemm.core.dtypes import BF16
+from simplegemm.frontend import api, calls
 from simplegemm.hip import library
 
 from .harness import STREAM, span

@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from simplegemm.benchmark.check import WrongResultError
-from simplegemm.dtypes import BF16, FP16, FP32, INT8, INT32
+from simplegemm.core.dtypes import BF16, FP16, FP32, INT8, INT32
+from simplegemm.core.problem import ACTIVATIONS
 from simplegemm.hip import pieces
-from simplegemm.problem import ACTIVATIONS
 
 from .emulator.memory_unit import Fault
 from .harness import functions, run

@@ -7,7 +7,7 @@ import pytest
 
 from simplegemm import hip
 from simplegemm.configs.gfx import BY_TARGET, INSTANCES
-from simplegemm.dtypes import INT8
+from simplegemm.core.dtypes import INT8
 from simplegemm.hip import instances, library
 
 from .emulator.code_object import read_kernels

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from simplegemm import configs, hip, nvidia
 from simplegemm.configs import Gfx90a, Gfx942, Sm90
-from simplegemm.device import for_target
-from simplegemm.dtypes import BF16, FP16, FP32, INPUTS, INT8
-from simplegemm.problem import Buffer, round_up
+from simplegemm.core.device import for_target
+from simplegemm.core.dtypes import BF16, FP16, FP32, INPUTS, INT8
+from simplegemm.core.problem import Buffer, round_up
 
 from .harness import describe, device
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from simplegemm.configs.gfx import BY_TARGET, INSTANCES
-from simplegemm.dtypes import BF16, BY_NAME, FP16, FP32, INT8, DType
+from simplegemm.core.dtypes import BF16, BY_NAME, FP16, FP32, INT8, DType
 
 
 class Variant(NamedTuple):

@@ -5,10 +5,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from simplegemm import api, cli, device, operands, reference, shipped
-from simplegemm.arrays import Tensors
+from simplegemm import cli
 from simplegemm.benchmark import metrics, timing
 from simplegemm.benchmark.cases import Case
+from simplegemm.core import device, shipped
+from simplegemm.frontend import api, operands, reference
+from simplegemm.frontend.arrays import Tensors
 from simplegemm.jit import kernels
 
 

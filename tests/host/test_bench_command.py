@@ -5,10 +5,10 @@ from itertools import product
 import pytest
 import torch
 
-from simplegemm import dtypes
 from simplegemm.benchmark import overheads
 from simplegemm.benchmark.cases import LAYOUTS, SCALES, Case
 from simplegemm.benchmark.results import Results, RowResult, Times
+from simplegemm.core import dtypes
 
 SUITE = """class,dtype,batch,m,n,k,a_major,b_major,options
 plain,bf16,1,64,64,64,k,k,

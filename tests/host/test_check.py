@@ -4,10 +4,10 @@ import warnings
 import pytest
 import torch
 
-from simplegemm import dtypes
 from simplegemm.benchmark import check as checking
 from simplegemm.benchmark.cases import Case
 from simplegemm.benchmark.check import WrongResultError, check
+from simplegemm.core import dtypes
 
 
 @pytest.fixture(params=[dtypes.FP16, dtypes.BF16], ids=repr)

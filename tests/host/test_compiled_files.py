@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from simplegemm.dtypes import FP16, FP32
+from simplegemm.core.dtypes import FP16, FP32
 from simplegemm.jit import cache, kernels
 from simplegemm.kernels.interface import FinishSpec
 
@@ -30,7 +30,7 @@ def imported_files(path):
 def test_the_key_covers_every_file_that_a_kernel_imports():
     covered = kernels.source_files()
     imported = {found for path in covered for found in imported_files(path)}
-    assert kernels.PACKAGE / "dtypes.py" in imported and imported <= covered
+    assert kernels.PACKAGE / "core" / "dtypes.py" in imported and imported <= covered
 
 
 def test_an_edit_or_another_dsl_changes_the_key(monkeypatch, tmp_path):

@@ -1,9 +1,10 @@
 import pytest
 
-from simplegemm import dtypes, selection
+from simplegemm import selection
 from simplegemm.benchmark.cases import Case
 from simplegemm.configs import FAMILIES, Sm90, parse
-from simplegemm.device import for_target
+from simplegemm.core import dtypes
+from simplegemm.core.device import for_target
 
 
 def test_every_config_reads_back_as_it_prints():

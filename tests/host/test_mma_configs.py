@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from simplegemm.benchmark.cases import Case
 from simplegemm.configs import Sm75, Sm80, Sm89, Sm90, family_of
-from simplegemm.device import KIB, SHARED_MEMORY, Device, for_target
-from simplegemm.dtypes import BF16, E4M3, FP16, FP32, FP64, INT8
+from simplegemm.core.device import KIB, SHARED_MEMORY, Device, for_target
+from simplegemm.core.dtypes import BF16, E4M3, FP16, FP32, FP64, INT8
 from simplegemm.nvidia import make_plan
 
 TARGETS = [f"sm_{major}{minor}" for major, minor in SHARED_MEMORY]

@@ -3,7 +3,7 @@ from itertools import product
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simplegemm.overlap import Footprint, overlap, overlaps_itself
+from simplegemm.frontend.overlap import Footprint, overlap, overlaps_itself
 
 
 @st.composite

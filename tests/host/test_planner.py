@@ -9,14 +9,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simplegemm import operands
-from simplegemm.device import for_target
-from simplegemm.dtypes import C64, C128, E4M3, FP32, FP64, INT8
+from simplegemm.core.device import for_target
+from simplegemm.core.dtypes import C64, C128, E4M3, FP32, FP64, INT8
+from simplegemm.core.problem import round_up
+from simplegemm.frontend import operands
 from simplegemm.kernels.interface import GemmSpec
 from simplegemm.nvidia import catalog, make_plan
-from simplegemm.nvidia.complex import halves
+from simplegemm.nvidia.lowerings.complex import halves
 from simplegemm.nvidia.planner import SPARE_WORKSPACE_BYTES, normalize
-from simplegemm.problem import round_up
 
 HOPPER = for_target("sm_90")
 layouts = st.sampled_from(["kk", "kn", "mk", "mn"])

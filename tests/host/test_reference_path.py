@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import torch
 
-from simplegemm import gemm, plan, reference
+from simplegemm import gemm, plan
 from simplegemm.benchmark.check import check
-from simplegemm.problem import ACTIVATIONS
+from simplegemm.core.problem import ACTIVATIONS
+from simplegemm.frontend import reference
 
 pytestmark = pytest.mark.filterwarnings("ignore:simplegemm found no GPU")
 

@@ -3,9 +3,10 @@
 import pytest
 import torch
 
-from simplegemm import api, gemm
-from simplegemm.plans import Plan
-from simplegemm.problem import Buffer
+from simplegemm import gemm
+from simplegemm.core.plans import Plan
+from simplegemm.core.problem import Buffer
+from simplegemm.frontend import api
 
 
 class OnGpu(torch.Tensor):

@@ -5,9 +5,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simplegemm import dtypes, operands, rewrite
+from simplegemm.core import dtypes, rewrite
+from simplegemm.core.problem import Buffer
+from simplegemm.frontend import operands
 from simplegemm.nvidia.planner import KERNEL_BATCH_DIMENSIONS, normalize
-from simplegemm.problem import Buffer
 
 describe = operands.describe
 

@@ -6,10 +6,11 @@ import sys
 
 import pytest
 
-from simplegemm import dtypes, reference
 from simplegemm.benchmark import metrics
 from simplegemm.benchmark.cases import Case
-from simplegemm.device import Device, for_target
+from simplegemm.core import dtypes
+from simplegemm.core.device import Device, for_target
+from simplegemm.frontend import reference
 
 PARSED_LINES = re.compile(
     r"^Time elapse: ([\d.]+)ms\nTFLOPS: ([\d.]+)\nBandwidth: ([\d.]+)GB/s$", re.MULTILINE

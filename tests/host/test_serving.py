@@ -4,8 +4,8 @@ import pytest
 
 from simplegemm import nvidia
 from simplegemm.benchmark.cases import Case
-from simplegemm.device import for_target
-from simplegemm.dtypes import BF16, E4M3, FP16
+from simplegemm.core.device import for_target
+from simplegemm.core.dtypes import BF16, E4M3, FP16
 from simplegemm.nvidia import catalog
 
 

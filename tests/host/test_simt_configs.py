@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from simplegemm.benchmark.cases import Case
 from simplegemm.configs import Simt, Sm75, Sm80, Sm89, Sm90, parse
-from simplegemm.device import KIB, SHARED_MEMORY, for_target
-from simplegemm.dtypes import C64, FP16, FP32, FP64
+from simplegemm.core.device import KIB, SHARED_MEMORY, for_target
+from simplegemm.core.dtypes import C64, FP16, FP32, FP64
 from simplegemm.nvidia import make_plan
 
 TARGETS = [f"sm_{major}{minor}" for major, minor in SHARED_MEMORY]

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from simplegemm.benchmark.cases import Case
 from simplegemm.configs import Sm90
-from simplegemm.device import for_target
-from simplegemm.dtypes import BF16
+from simplegemm.core.device import for_target
+from simplegemm.core.dtypes import BF16
+from simplegemm.core.problem import ceil_div
 from simplegemm.kernels.interface import EVICT_FIRST, GemmSpec
 from simplegemm.nvidia import make_plan
-from simplegemm.problem import ceil_div
 from simplegemm.selection.streaming import MAX_LAUNCHES
 
 HOPPER = for_target("sm_90")

@@ -12,7 +12,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simplegemm.device import for_target
+from simplegemm.core.device import for_target
 from simplegemm.stress import job as jobs
 from simplegemm.stress import matrices
 

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from simplegemm import dtypes, shipped
 from simplegemm.benchmark import suite
 from simplegemm.benchmark.cases import Case
 from simplegemm.configs import Sm90
+from simplegemm.core import dtypes, shipped
 
 HEADER = "class,dtype,batch,m,n,k,a_major,b_major,options\n"
 TEXT = HEADER + "größe,bf16,2,4096,16,32,m,k,bias activation=relu\nb,fp16,1,1,2,3,k,n,\n"

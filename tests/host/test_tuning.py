@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from simplegemm import dtypes, nvidia, selection, shipped
+from simplegemm import nvidia, selection
 from simplegemm.benchmark import random_cases
 from simplegemm.benchmark.cases import Case
 from simplegemm.configs import Sm90, parse
-from simplegemm.device import for_target
+from simplegemm.core import dtypes, shipped
+from simplegemm.core.device import for_target
 from simplegemm.selection import tables
 
 DEVICE = replace(for_target("sm_90"), name="Fake H100")

@@ -12,7 +12,7 @@ from cutlass.cute.nvgpu import CopyUniversalOp, LoadCacheMode, cpasync
 
 from ...configs.atom import Atom
 from ...configs.mma import MmaConfig
-from ...problem import VECTOR_BYTES
+from ...core.problem import VECTOR_BYTES
 from ..common import pointer
 from ..unaligned import gather_vector
 

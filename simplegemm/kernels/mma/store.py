@@ -4,7 +4,7 @@ import cutlass
 from cutlass import Int32, cute
 
 from ...configs.mma import STRIP_PADDING, STRIP_ROWS
-from ...problem import VECTOR_BYTES
+from ...core.problem import VECTOR_BYTES
 from ..common import divide, offset, vector_at
 from ..epilogue import Epilogue, finish_run
 

@@ -5,15 +5,9 @@ from cuda.bindings.driver import CUstream
 from cutlass import Float64, Int32, Int64, cute
 
 from ...configs.simt import LANES, SKEW_BYTES, Simt
-from ...device import KIB, SHARED_MEMORY
-from ...problem import VECTOR_BYTES, ceil_div
-from ..common import (
-    aligned_matrices,
-    divide,
-    numeric,
-    overlap_with_previous_launch,
-    vector_at,
-)
+from ...core.device import KIB, SHARED_MEMORY
+from ...core.problem import VECTOR_BYTES, ceil_div
+from ..common import aligned_matrices, divide, numeric, overlap_with_previous_launch, vector_at
 from ..epilogue import Epilogue, finish_run, make_epilogue
 from ..interface import GemmArguments, GemmSpec, Shape
 from ..mma.loads import Loads, fetch, fetch_edge, make_loads

@@ -5,7 +5,7 @@ several rows. Tiles pass through registers on their way in, which is where they 
 from cutlass import Int32, cute
 
 from ...configs.simt import LANES, SKEW_BYTES
-from ...problem import VECTOR_BYTES
+from ...core.problem import VECTOR_BYTES
 from ..common import vector_at, window
 from ..mma.loads import Loads
 

@@ -11,7 +11,7 @@ from cutlass.cute.nvgpu import cpasync
 
 from ...configs import Sm90
 from ...configs.sm90 import MAX_CLUSTER, SHARED_MEMORY
-from ...device import KIB
+from ...core.device import KIB
 from ..common import (
     aligned_matrices,
     divide,

@@ -4,7 +4,7 @@ import cutlass
 from cutlass import cute
 from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 
-from ...dtypes import FP32, INT8, DType, promotes
+from ...core.dtypes import FP32, INT8, DType, promotes
 from ..common import numeric
 
 SLICE_BYTES = 32

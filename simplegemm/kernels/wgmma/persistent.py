@@ -6,8 +6,8 @@ from cutlass import Boolean, Float64, Int16, Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ...configs.sm90 import MAX_SUM_REGISTERS, Sm90
-from ...dtypes import promotes
-from ...problem import MAX_SIZE
+from ...core.dtypes import promotes
+from ...core.problem import MAX_SIZE
 from ..common import aligned_matrices, numeric, overlap_with_previous_launch
 from ..epilogue import make_epilogue
 from ..interface import GemmArguments, GemmSpec, Schedule, Shape

@@ -11,7 +11,7 @@ import cutlass
 from cutlass import Float32, Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync, warp
 
-from ...rewrite import CACHE_LINE_BYTES
+from ...core.rewrite import CACHE_LINE_BYTES
 from ..common import offset, vector_at, window
 from ..epilogue import Epilogue, activate, add_old_c, load_bias, load_scales
 from ..interface import Terms

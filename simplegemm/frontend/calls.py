@@ -9,12 +9,12 @@ from torch import Tensor
 # What torch.compile's own launch code uses. Either takes a quarter of the time of the public way.
 from torch._C._dynamo.guards import TensorGuards, _empty_strided_cuda  # type: ignore[attr-defined]
 
+from ..core.dtypes import INT32
+from ..core.plans import Launcher, Plan
+from ..core.problem import VECTOR_BYTES, Buffer
 from .arrays import Tensors
-from .dtypes import INT32
 from .operands import check_coefficients
 from .overlap import Footprint, overlap
-from .plans import Launcher, Plan
-from .problem import VECTOR_BYTES, Buffer
 
 BUFFERS = (Buffer.A, Buffer.B, Buffer.C, Buffer.BIAS, Buffer.SCALE_A, Buffer.SCALE_B)
 AT_C, AT_WORKSPACE = int(Buffer.C), int(Buffer.WORKSPACE)  # a list takes plain ints faster

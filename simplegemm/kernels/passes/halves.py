@@ -7,9 +7,9 @@ import cutlass
 from cuda.bindings.driver import CUstream
 from cutlass import Float16, Float32, Float64, Int32, Int64, cute
 
-from .common import divide, offset, overlap_with_previous_launch, pointer, vector_at
-from .interface import SPLIT_GROUP, SPLIT_VECTOR, SplitArguments, SplitSpec
-from .unaligned import gather_vector
+from ..common import divide, offset, overlap_with_previous_launch, pointer, vector_at
+from ..interface import SPLIT_GROUP, SPLIT_VECTOR, SplitArguments, SplitSpec
+from ..unaligned import gather_vector
 
 LOADS_IN_FLIGHT = 4
 MAGNITUDE, INFINITY, ONE = 0x7FFFFFFF, 0x7F800000, 0x3F800000  # as fp32 bits

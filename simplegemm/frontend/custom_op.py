@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import configs, operands
+from .. import configs
+from . import operands
 
 # DTensor tells its cached decisions apart by the arguments from `out_dtype` on.
 _ARGUMENTS = (

@@ -4,14 +4,14 @@ import math
 from itertools import groupby
 from typing import NamedTuple
 
-from ..configs import Config
-from ..device import Device
-from ..kernels import interface
-from ..kernels.interface import Divisor, RepackSpec
-from ..problem import VECTOR_BYTES, Matrix, ceil_div
-from ..rewrite import Workspace, stored_batch
-from .arguments import place_of, shape_of, strides_of
-from .launch import Launch
+from ...configs import Config
+from ...core.device import Device
+from ...core.problem import VECTOR_BYTES, Matrix, ceil_div
+from ...core.rewrite import Workspace, stored_batch
+from ...kernels import interface
+from ...kernels.interface import Divisor, RepackSpec
+from ..arguments import place_of, shape_of, strides_of
+from ..launch import Launch
 
 MAX_LANES_LOG2 = 6
 # A warp of a transposing copy reads 128 bytes of each row and writes 64 of each column.

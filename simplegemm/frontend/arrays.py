@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .dtypes import DType
+from ..core.dtypes import DType
 
 NAMES = ("A", "B", "C", "bias", "scale_a", "scale_b")
 

@@ -4,9 +4,9 @@ import cutlass
 from cuda.bindings.driver import CUstream
 from cutlass import Float64, Int64, cute
 
-from .common import ceil_div, divide, numeric, overlap_with_previous_launch, pointer, vector_at
-from .epilogue import finish_run, make_epilogue
-from .interface import FINISH_COLUMNS, FINISH_THREADS, FinishArguments, FinishSpec
+from ..common import ceil_div, divide, numeric, overlap_with_previous_launch, pointer, vector_at
+from ..epilogue import finish_run, make_epilogue
+from ..interface import FINISH_COLUMNS, FINISH_THREADS, FinishArguments, FinishSpec
 
 LOADS_IN_FLIGHT = 16
 

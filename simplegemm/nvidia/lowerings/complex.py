@@ -9,16 +9,16 @@ import struct
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..configs import Config
-from ..device import Device
-from ..kernels import interface
-from ..kernels.interface import Wide
-from ..plans import Launcher
-from ..problem import MAX_SIZE, Buffer, Matrix, Problem
-from ..rewrite import Workspace, stored_batch, swap
-from .arguments import place_of, strides_of
-from .copies import tiled
-from .launch import Launch, Place
+from ...configs import Config
+from ...core.device import Device
+from ...core.plans import Launcher
+from ...core.problem import MAX_SIZE, Buffer, Matrix, Problem
+from ...core.rewrite import Workspace, stored_batch, swap
+from ...kernels import interface
+from ...kernels.interface import Wide
+from ..arguments import place_of, strides_of
+from ..launch import Launch, Place
+from .repack import tiled
 
 # The imaginary parts of alpha and beta travel as their bits, after the call's addresses.
 IMAGINARY_PLACES = (Place(len(Buffer)), Place(len(Buffer) + 1))  # type: ignore[arg-type]

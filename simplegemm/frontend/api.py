@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from . import arrays, hip, nvidia, operands, reference
+from .. import hip, nvidia
+from ..configs import Config
+from ..core.device import describe
+from ..core.plans import Launcher, Plan
+from ..core.problem import Problem
+from . import arrays, custom_op, operands, reference
 from .calls import Call, check_no_overlap
-from .configs import Config
-from .device import describe
-from .plans import Launcher, Plan
-from .problem import Problem
-from .torch_ops import custom_op
 
 MAX_REMEMBERED_SHAPES = 16384
 MAX_CALLS_PER_SHAPE = 16  # they differ in type, strides or alignment, and are tried in turn

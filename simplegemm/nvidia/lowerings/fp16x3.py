@@ -4,14 +4,14 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..configs import Config
-from ..device import Device
-from ..dtypes import FP16, FP32
-from ..kernels.interface import SPLIT_GROUP, SPLIT_VECTOR, Divisor, SplitArguments, SplitSpec
-from ..problem import MAX_SIZE, Matrix, Problem, ceil_div, round_up
-from ..rewrite import Workspace, stored_batch
-from .arguments import place_of, shape_of, strides_of
-from .launch import Launch
+from ...configs import Config
+from ...core.device import Device
+from ...core.dtypes import FP16, FP32
+from ...core.problem import MAX_SIZE, Matrix, Problem, ceil_div, round_up
+from ...core.rewrite import Workspace, stored_batch
+from ...kernels.interface import SPLIT_GROUP, SPLIT_VECTOR, Divisor, SplitArguments, SplitSpec
+from ..arguments import place_of, shape_of, strides_of
+from ..launch import Launch
 
 VECTORS_PER_THREAD = 4  # along K, before more threads share a row
 # An M- or N-major operand is read in strips of 128 bytes, or of 32 if that leaves most SMs idle.

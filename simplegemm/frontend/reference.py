@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..core.dtypes import INT8, INT32
+from ..core.problem import Problem
 from .arrays import Tensors
-from .dtypes import INT8, INT32
-from .problem import Problem
 
 ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,

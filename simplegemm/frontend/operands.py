@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import dtypes
+from ..configs import Config
+from ..core import dtypes
+from ..core.dtypes import DType
+from ..core.problem import ACTIVATIONS, MAX_SIZE, VECTOR_BYTES, Buffer, Matrix, Problem
 from .arrays import Tensors
-from .configs import Config
-from .dtypes import DType
 from .overlap import Footprint, overlaps_itself
-from .problem import ACTIVATIONS, MAX_SIZE, VECTOR_BYTES, Buffer, Matrix, Problem
 
 
 def check_scalar(name: str, value: Any) -> float | complex:

@@ -4,9 +4,9 @@ import cutlass
 from cuda.bindings.driver import CUstream
 from cutlass import Float64, Int32, Int64, Uint32, cute
 
-from .common import divide, offset, overlap_with_previous_launch, pointer, vector_at
-from .interface import COPY_THREADS, Copy, RepackArguments, RepackSpec
-from .unaligned import OVERREAD_BYTES, gather_vector, load_vector
+from ..common import divide, offset, overlap_with_previous_launch, pointer, vector_at
+from ..interface import COPY_THREADS, Copy, RepackArguments, RepackSpec
+from ..unaligned import OVERREAD_BYTES, gather_vector, load_vector
 
 
 class RepackKernel:

@@ -7,8 +7,8 @@ import cutlass
 from cuda.bindings.driver import CUstream
 from cutlass import Float64, Int32, Int64, cute
 
-from .common import numeric, offset, overlap_with_previous_launch, pointer, vector_at
-from .interface import (
+from ..common import numeric, offset, overlap_with_previous_launch, pointer, vector_at
+from ..interface import (
     COPY_ROWS_PER_THREAD,
     COPY_THREADS,
     CombineArguments,

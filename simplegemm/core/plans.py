@@ -8,7 +8,7 @@ from .problem import Problem
 from .rewrite import HostLoop
 
 if TYPE_CHECKING:
-    from .configs import Config
+    from ..configs import Config
 
 # Takes the addresses (in the order of `Buffer`), alpha, beta and a raw stream. The scalars are
 # floats, unless C is complex.

@@ -1,0 +1,1 @@
+"""`gemm` and `plan`: arrays in, checks, the plan cache, arrays out."""

@@ -1,0 +1,1 @@
+"""Each lowering turns a problem into simpler ones, and the passes around them."""

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from ..core.documents import Format
 
-FORMAT = Format("simplegemm-bench", 1)
+FORMAT = Format("simplegemm-bench", 2)
 METHODS = ("flushed", "rotating", "sustained")
+LOSS = 0.98  # a ratio below this is more than noise: cuBLAS against itself reads 0.99 to 1.01
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,16 @@ class RowResult:
 class Summary(NamedTuple):
     mean: float
     worst: float
+    losing_share: float  # of rows below LOSS
     ratios: list[float]
+
+    @classmethod
+    def of(cls, ratios: list[float]) -> "Summary":
+        losses = sum(ratio < LOSS for ratio in ratios)
+        return cls(statistics.geometric_mean(ratios), min(ratios), losses / len(ratios), ratios)
+
+    def __str__(self) -> str:
+        return f"{self.mean:.3f} ({self.worst:.3f}, {self.losing_share:.0%})"
 
 
 @dataclass
@@ -54,6 +64,7 @@ class Results:
     sustained_seconds: float
     overheads: dict[str, float] = field(default_factory=dict)
     rows: list[RowResult] = field(default_factory=list)
+    seed: int | None = None  # of the populations, if any were drawn
 
     @property
     def methods(self) -> list[str]:
@@ -65,27 +76,41 @@ class Results:
             for method, times in row.times.items():
                 ratios.setdefault(row.group, {}).setdefault(method, []).append(times.ratio)
         return {
-            group: {
-                method: Summary(statistics.geometric_mean(values), min(values), values)
-                for method, values in methods.items()
-            }
+            group: {method: Summary.of(values) for method, values in methods.items()}
             for group, methods in ratios.items()
         }
 
+    def overall(self, method: str) -> Summary:
+        return Summary.of([row.times[method].ratio for row in self.rows if method in row.times])
+
     def save(self, path: Path) -> None:
         body = asdict(self)
-        body["rows"] = [{"class": row.pop("group"), **row} for row in body["rows"]]
-        FORMAT.write(path, body)
+        rows = [{"class": row.pop("group"), **row} for row in body.pop("rows")]
+        summary = {
+            group: {method: _figures(each) for method, each in methods.items()}
+            for group, methods in self.by_class().items()
+        }
+        FORMAT.write(path, body | {"summary": summary, "rows": rows})
 
     @classmethod
     def load(cls, path: Path) -> "Results":
         body = FORMAT.read(path)
+        body.pop("summary", None)  # it follows from the rows
         try:
             rows = [_row(**row) for row in body.pop("rows")]
             overheads = {name: float(value) for name, value in body.pop("overheads").items()}
             return cls(rows=rows, overheads=overheads, **body)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is damaged ({type(error).__name__}: {error})") from None
+
+
+def _figures(summary: Summary) -> dict[str, float]:
+    return {
+        "rows": len(summary.ratios),
+        "mean": summary.mean,
+        "worst": summary.worst,
+        f"share_below_{LOSS}": summary.losing_share,
+    }
 
 
 def _row(times: dict[str, dict], flops: int, **others: Any) -> RowResult:

@@ -11,6 +11,7 @@ from ..core.device import describe
 Work = Callable[[], object]
 
 REST_SECONDS = 0.03  # between turns, so that one contender's heat does not slow the next
+REST_IN_REPLAYS = 10  # a graph of a millisecond leaves less heat to wait for
 # The GPU spins while the host queues work, or the events would time the host. A host that has just
 # woken from a rest needs the longer spin.
 FIRST_SPIN_CYCLES, SPIN_CYCLES = 3_000_000, 200_000
@@ -35,10 +36,10 @@ def flushed_launches(work: Work, count: int) -> list[float]:
     return [1000 * start.elapsed_time(end) for start, end in events]
 
 
-def flushed(contenders: Sequence[Work], rounds: int = 6, rest: float = REST_SECONDS) -> list[float]:
+def flushed(contenders: Sequence[Work], rounds: int = 4, rest: float = REST_SECONDS) -> list[float]:
     """Median times of single launches that find L2 full of other data."""
     slowest = max(min(flushed_launches(work, 2)) for work in contenders)
-    count = max(1, min(8, int(2000 / slowest)))  # turns stay too short to reach the power limit
+    count = max(1, min(12, int(2000 / slowest)))  # turns stay too short to reach the power limit
     samples: list[list[float]] = [[] for _ in contenders]
     for which in _turns(len(contenders), rounds):
         time.sleep(rest)
@@ -50,8 +51,9 @@ def rotating(contenders: Sequence[Sequence[Work]], rounds: int = 6) -> list[floa
     """Median times a launch, with each contender's launches back to back in one CUDA graph."""
     graphs = [_capture(launches) for launches in contenders]
     samples: list[list[float]] = [[] for _ in contenders]
+    replay = max(_timed(graph.replay, 1) for graph in graphs)
     for which in _turns(len(contenders), rounds):
-        time.sleep(REST_SECONDS)
+        time.sleep(min(REST_SECONDS, REST_IN_REPLAYS * replay / 1e6))
         samples[which].append(_timed(graphs[which].replay, 1) / len(contenders[which]))
     return [statistics.median(times) for times in samples]
 

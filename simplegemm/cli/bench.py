@@ -8,20 +8,35 @@ import torch
 import typer
 
 from ..benchmark import compare, overheads, suite
+from ..benchmark.cases import Case
 from ..benchmark.check import WrongResultError
 from ..benchmark.peers import PEER, NoPeerError
+from ..benchmark.populations import DEFAULT_COUNT
 from ..benchmark.results import METHODS, Results, RowResult
-from ..benchmark.suite import Row
+from ..benchmark.suite import Row, parse_dtype
 from ..core import shipped
 from ..core.device import describe
 from .info import versions
-from .options import Classes, GpuName, JsonPath, PlotPath, chosen, in_classes, use_gpu
+from .options import (
+    Classes,
+    Count,
+    GpuName,
+    JsonPath,
+    PlotPath,
+    Populations,
+    Seed,
+    chosen,
+    drawn,
+    in_classes,
+    use_gpu,
+)
 from .output import check_outputs, one_line, print_table, track
 from .prepare import compile_plans, skip_if_refused
 from .report import present
 
 OVERHEADS = {"overhead": overheads.repeated_call, "cold": overheads.cold_call}
 ALL_METHODS = (*METHODS, *OVERHEADS)
+POPULATION_METHODS = ["flushed", "rotating"]
 
 
 def bench(
@@ -29,6 +44,10 @@ def bench(
         Path | None, typer.Argument(metavar="SUITE", help="A CSV file. Default: the shipped suite.")
     ] = None,
     classes: Classes = None,
+    populations: Populations = None,
+    seed: Seed = 0,
+    count: Count = DEFAULT_COUNT,
+    dtype: Annotated[str, typer.Option(metavar="TYPE", help="Of the drawn shapes.")] = "bf16",
     methods: Annotated[
         list[str] | None,
         typer.Option("--method", metavar="NAMES", help=f"Only some of {', '.join(ALL_METHODS)}."),
@@ -44,8 +63,13 @@ def bench(
     ] = False,
 ) -> None:
     """Measure a suite of problems beside the vendor's BLAS."""
-    suite_file = suite_file or shipped.SUITE
-    rows = in_classes(suite.read(suite_file), classes)
+    if populations:
+        methods = methods or POPULATION_METHODS
+    else:
+        suite_file = suite_file or shipped.SUITE
+    rows = suite.read(suite_file) if suite_file else []
+    rows += map(Row.of, drawn(populations, seed, count, Case(parse_dtype(dtype), 1, 1, 1)))
+    rows = in_classes(rows, classes)
     methods = chosen("--method", methods, ALL_METHODS)
     if not 0 < seconds < math.inf:
         raise ValueError(f"--seconds is {seconds}; it must be a positive number")
@@ -60,7 +84,7 @@ def bench(
     cases += overheads.cases() if "overhead" in methods else ()
     compile_plans((case.plan() for case in cases), gpu.target)
 
-    results = Results(gpu.name, PEER, versions(), seconds)
+    results = Results(gpu.name, PEER, versions(), seconds, seed=seed if populations else None)
     try:
         for row in track(rows, "Measuring", len(rows)):
             results.rows.append(_measure(row, methods, seconds))

@@ -10,8 +10,11 @@ import typer
 
 from .. import configs
 from ..benchmark.cases import Case
+from ..benchmark.populations import POPULATIONS, draw
 from ..benchmark.suite import Row, parse_dtype
 from ..core.dtypes import INPUTS
+
+MAX_DRAWN = 100_000
 
 DTypeName = Annotated[
     str,
@@ -38,6 +41,14 @@ Classes = Annotated[
     list[str] | None,
     typer.Option("--class", metavar="NAMES", help="Only these classes, separated by commas."),
 ]
+Populations = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--population", metavar="NAMES", help=f"Draw shapes from: {', '.join(POPULATIONS)}, or all."
+    ),
+]
+Seed = Annotated[int, typer.Option(help="Of the drawn shapes.")]
+Count = Annotated[int, typer.Option(min=1, max=MAX_DRAWN, help="Shapes from each population.")]
 JsonPath = Annotated[
     Path | None, typer.Option("--json", metavar="FILE", help="Save every measurement as JSON.")
 ]
@@ -80,6 +91,13 @@ def chosen(option: str, values: list[str] | None, known: Sequence[str]) -> list[
         if name not in known:
             raise ValueError(f"{option} is {name!r}; use one of {', '.join(known)}")
     return [name for name in known if name in names]
+
+
+def drawn(populations: list[str] | None, seed: int, count: int, like: Case) -> list[Case]:
+    """Leaving the option out draws nothing."""
+    asked = chosen("--population", populations, [*POPULATIONS, "all"]) if populations else []
+    names = POPULATIONS if "all" in asked else asked
+    return [case for name in names for case in draw(name, seed, count, like)]
 
 
 def in_classes(rows: list[Row], classes: list[str] | None) -> list[Row]:

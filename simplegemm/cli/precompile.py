@@ -8,15 +8,29 @@ import torch
 import typer
 
 from ..benchmark.cases import LAYOUTS, Case
+from ..benchmark.populations import DEFAULT_COUNT
 from ..core.device import AmdDevice, Device, describe, for_target
 from ..core.problem import ACTIVATIONS
 from ..hip import catalog as amd_catalog
 from ..jit import cache
+from ..kernels.interface import Spec
 from ..nvidia import catalog, make_plan
 from ..nvidia.catalog import Epilogue
-from .options import BDTypeName, ConfigText, Precision, Scales, chosen, example_case, names_in
+from .options import (
+    BDTypeName,
+    ConfigText,
+    Count,
+    Populations,
+    Precision,
+    Scales,
+    Seed,
+    chosen,
+    drawn,
+    example_case,
+    names_in,
+)
 from .output import check_folder, track
-from .prepare import compile_specs
+from .prepare import compile_specs, specs_of
 
 
 def precompile(
@@ -42,6 +56,9 @@ def precompile(
             "--epilogue", metavar="TERMS", help="Besides the plain product: beta, bias+gelu, ..."
         ),
     ] = None,
+    populations: Populations = None,
+    seed: Seed = 0,
+    count: Count = DEFAULT_COUNT,
     target: Annotated[
         str | None, typer.Option(help="Such as sm_90 or gfx942. Default: the current GPU's.")
     ] = None,
@@ -51,17 +68,36 @@ def precompile(
 ) -> None:
     """Compile every kernel that calls of the given types can need. Needs no GPU."""
     outputs: list[str | None] = [*names_in(out_dtypes)] or [None]
+    dtypes = dtypes or ["bf16" if populations else "fp16,bf16"]
     examples = [
         example_case(dtype, b_dtype, output, precision, scales, config)
-        for dtype, output in product(names_in(dtypes or ["fp16,bf16"]), outputs)
+        for dtype, output in product(names_in(dtypes), outputs)
     ]
     layouts = chosen("--layout", layouts, LAYOUTS)
     terms = [Epilogue(), *map(_parse_epilogue, names_in(epilogues))]
     device = _device(target)
+    cases = [
+        replace(case, **epilogue._asdict())
+        for example in examples
+        for case, epilogue in product(drawn(populations, seed, count, example), terms)
+        if case.layout in layouts
+    ]
     if isinstance(device, AmdDevice):
-        _for_amd(device, examples, layouts, terms, jobs)
+        _for_amd(device, cases if populations else _amd_examples(examples, layouts, terms), jobs)
         return
-    specs = []
+    if populations:
+        specs = specs_of(make_plan(case.problem(), device, case.config) for case in cases)
+    else:
+        specs = _every_spec(device, examples, layouts, terms)
+    _check_cache()
+    compiled = compile_specs(specs, device.target, jobs)
+    print(f"{compiled} kernels for {device.target} are in {cache.folder()}")
+
+
+def _every_spec(
+    device: Device, examples: list[Case], layouts: list[str], terms: list[Epilogue]
+) -> list[Spec]:
+    specs: list[Spec] = []
     for example in examples:
         for epilogue in terms:  # refuses what gemm would refuse
             make_plan(replace(example, **epilogue._asdict()).problem(), device, example.config)
@@ -76,20 +112,19 @@ def precompile(
             scales=example.scales,
             b_dtype=example.b_dtype,
         )
-    _check_cache()
-    count = compile_specs(specs, device.target, jobs)
-    print(f"{count} kernels for {device.target} are in {cache.folder()}")
+    return specs
 
 
-def _for_amd(
-    device: Device, types: list[Case], layouts: list[str], terms: list[Epilogue], jobs: int | None
-) -> None:
+def _amd_examples(types: list[Case], layouts: list[str], terms: list[Epilogue]) -> list[Case]:
     cases = product(types, layouts, terms, amd_catalog.EXAMPLE_SIZES)
-    problems = (
-        replace(case, m=m, n=n, k=k, layout=layout, **epilogue._asdict()).problem()
+    return [
+        replace(case, m=m, n=n, k=k, layout=layout, **epilogue._asdict())
         for case, layout, epilogue, (m, n, k) in cases
-    )
-    builds = amd_catalog.builds(problems, device)
+    ]
+
+
+def _for_amd(device: Device, cases: list[Case], jobs: int | None) -> None:
+    builds = amd_catalog.builds((case.problem() for case in cases), device)
     _check_cache()
     count = len(list(track(amd_catalog.precompile(builds, jobs), "Compiling", len(builds))))
     print(f"{count} libraries for {device.target} are in {cache.folder()}")

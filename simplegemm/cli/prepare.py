@@ -41,10 +41,13 @@ def skip_if_refused(row: Row) -> Row:
     return row
 
 
-def compile_plans(plans: Iterable[Plan], target: str) -> None:
+def specs_of(plans: Iterable[Plan]) -> list[Spec]:
     """Other back ends build their kernels on first use."""
-    steps = (step for plan in plans for step in plan.steps)
-    compile_specs((step.spec for step in steps if isinstance(step, Launch)), target)
+    return [step.spec for plan in plans for step in plan.steps if isinstance(step, Launch)]
+
+
+def compile_plans(plans: Iterable[Plan], target: str) -> None:
+    compile_specs(specs_of(plans), target)
 
 
 def compile_specs(specs: Iterable[Spec], target: str, jobs: int | None = None) -> int:

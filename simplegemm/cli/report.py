@@ -7,7 +7,7 @@ import typer
 
 from ..benchmark import metrics
 from ..benchmark.overheads import LARGE_SIZE
-from ..benchmark.results import Results
+from ..benchmark.results import LOSS, Results
 from .options import PlotPath
 from .output import check_outputs, print_table
 
@@ -69,11 +69,13 @@ def _print_classes(results: Results) -> None:
         [
             group,
             max(len(summary.ratios) for summary in found.values()),
-            *(
-                f"{found[method].mean:.3f} ({found[method].worst:.3f})" if method in found else ""
-                for method in results.methods
-            ),
+            *(found.get(method, "") for method in results.methods),
         ]
         for group, found in results.by_class().items()
     ]
-    print_table("By class: geometric mean (worst row)", ["class", "rows", *results.methods], lines)
+    title = f"By class: geometric mean (worst row, share of rows below {LOSS})"
+    if results.seed is not None:
+        timed = sum(bool(row.times) for row in results.rows)
+        lines.append(["together", timed, *map(results.overall, results.methods)])
+        title += f". Populations have seed {results.seed}"
+    print_table(title, ["class", "rows", *results.methods], lines)

@@ -13,6 +13,7 @@ from ..benchmark import suite, tuning
 from ..benchmark.cases import Case
 from ..benchmark.check import WrongResultError
 from ..benchmark.peers import PEER
+from ..benchmark.populations import DEFAULT_COUNT
 from ..benchmark.random_cases import random_cases
 from ..benchmark.suite import Row
 from ..benchmark.tuning import Race
@@ -22,15 +23,19 @@ from ..frontend import api
 from ..selection import tables
 from .info import versions
 from .options import (
+    MAX_DRAWN,
     BDTypeName,
     Classes,
-    DTypeName,
+    Count,
     GpuName,
     JsonPath,
     Layout,
     OutDTypeName,
+    Populations,
     Precision,
     Scales,
+    Seed,
+    drawn,
     example_case,
     in_classes,
     use_gpu,
@@ -39,7 +44,6 @@ from .output import check_folder, check_outputs, one_line, print_table, track
 from .prepare import compile_plans, skip_if_refused
 
 FORMAT = Format("simplegemm-tune", 1)
-MAX_RANDOM = 100_000
 
 
 def tune(
@@ -50,11 +54,16 @@ def tune(
         Path | None, typer.Option("--suite", metavar="FILE", help="Tune a suite file's rows.")
     ] = None,
     random: Annotated[
-        int, typer.Option(min=0, max=MAX_RANDOM, metavar="N", help="Tune N random shapes.")
+        int, typer.Option(min=0, max=MAX_DRAWN, metavar="N", help="Tune N random shapes.")
     ] = 0,
-    seed: Annotated[int, typer.Option(help="Of the random shapes.")] = 0,
+    populations: Populations = None,
+    seed: Seed = 0,
+    count: Count = DEFAULT_COUNT,
     classes: Classes = None,
-    dtype: DTypeName = "fp16",
+    dtype: Annotated[
+        str | None,
+        typer.Option(metavar="TYPE", help="Of A and B. Default: fp16, or bf16 with --population."),
+    ] = None,
     b_dtype: BDTypeName = None,
     out_dtype: OutDTypeName = None,
     precision: Precision = None,
@@ -71,15 +80,16 @@ def tune(
     device: GpuName = "cuda",
 ) -> None:
     """Time each problem's candidate configs, and save the fastest for later calls."""
+    dtype = dtype or ("bf16" if populations else "fp16")
     like = example_case(dtype, b_dtype, out_dtype, precision, scales, config=None)
     rows = [
         Row.of(replace(like, m=m, n=n, k=k, batch=batch, layout=layout.lower(), group="given"))
         for batch, m, n, k in map(_parse_shape, shapes or ())
     ]
     rows += suite.read(suite_file) if suite_file else []
-    rows += map(Row.of, random_cases(random, seed, like))
+    rows += map(Row.of, random_cases(random, seed, like) + drawn(populations, seed, count, like))
     if not rows:
-        raise ValueError("nothing to tune; give shapes such as 16x4096x4096, --suite or --random")
+        raise ValueError("nothing to tune; give MxNxK shapes, --suite, --population or --random")
     rows = in_classes(rows, classes)
     check_outputs(suite_file, json)
     gpu = describe(use_gpu(device))

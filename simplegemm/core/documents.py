@@ -2,28 +2,36 @@
 
 import json
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft that takes the file's place once it is whole, so that a failure loses nothing."""
+    path = path.resolve()
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 @dataclass(frozen=True)
 class Format:
     name: str
-    version: int
+    version: int  # the one written; a reader must also take the bodies of all earlier ones
 
     def dumps(self, body: dict[str, Any]) -> str:
         return json.dumps({"format": self.name, "version": self.version, **body}, indent=1)
 
     def write(self, path: Path, body: dict[str, Any]) -> None:
-        """By rename, so that a reader or a full disk never leaves half a file."""
-        path = path.resolve()
-        draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-        try:
+        with replacing(path) as draft:
             draft.write_text(self.dumps(body) + "\n", encoding="utf-8")
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def read(self, path: Path) -> dict[str, Any]:
         try:
@@ -32,8 +40,8 @@ class Format:
             raise ValueError(f"{path} is not valid JSON ({error})") from None
         if not isinstance(body, dict) or body.pop("format", None) != self.name:
             raise ValueError(f'{path} lacks "format": "{self.name}"')
-        if (version := body.pop("version", None)) != self.version:
+        if (version := body.pop("version", None)) not in range(1, self.version + 1):
             raise ValueError(
-                f"{path} has version {version!r}; this simplegemm reads version {self.version}"
+                f"{path} has version {version!r}; this simplegemm reads up to {self.version}"
             )
         return body

@@ -33,7 +33,7 @@ def test_bench_measures_saves_and_is_shown_again(command, gpu, suite, tmp_path):
     assert (result.status, result.err) == (0, "")
     assert plot.read_bytes().startswith(b"\x89PNG")
     body = json.loads(saved.read_text())
-    assert (body["version"], body["gpu"]) == (1, "Fake H100") and "torch" in body["versions"]
+    assert (body["version"], body["gpu"]) == (2, "Fake H100") and "torch" in body["versions"]
     first, *_, refused, huge = body["rows"]
     assert first["class"] == "plain" and first["config"].startswith("Sm90(tile=")
     assert first["times"]["rotating"] == {"ours_us": 100, "peer_us": 150}
@@ -114,7 +114,7 @@ def test_a_class_is_its_geometric_mean_and_worst_row():
     [
         ("{", "not valid JSON"),
         ("[]", "simplegemm-bench"),
-        ('{"format": "simplegemm-bench", "version": 2}', "version 2"),
+        ('{"format": "simplegemm-bench", "version": 3}', "version 3"),
         ('{"format": "simplegemm-bench", "version": 1, "rows": [3]}', "damaged"),
     ],
 )

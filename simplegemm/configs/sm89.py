@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..core.device import KIB
-from ..core.dtypes import FP8
+from ..core.dtypes import OCP_FP8
 from .mma import MmaConfig
 from .sm80 import Sm80
 
@@ -11,6 +11,6 @@ from .sm80 import Sm80
 @dataclass(frozen=True, repr=False)
 class Sm89(MmaConfig):
     CAPABILITY = (8, 9)
-    ATOMS = Sm80.ATOMS | dict.fromkeys(FP8, (16, 8, 32))
+    ATOMS = Sm80.ATOMS | dict.fromkeys(OCP_FP8, (16, 8, 32))
     COPIES_ASYNC = True
     SHARED_MEMORY_LIMIT = 99 * KIB

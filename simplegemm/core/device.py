@@ -5,6 +5,8 @@ from functools import cache
 
 import torch
 
+from .dtypes import FNUZ_FP8, FP8, OCP_FP8, DType
+
 KIB = 1024
 # The most shared memory that one block may ask for, by compute capability.
 SHARED_MEMORY = {
@@ -39,6 +41,18 @@ class Device:
         """The compiler's name for this GPU. wgmma needs Hopper's "a" variant."""
         major, minor = self.capability
         return f"sm_{major}{minor}" + ("a" if self.capability == (9, 0) else "")
+
+    @property
+    def fp8(self) -> tuple[DType, ...]:
+        """The encodings that this GPU takes e4m3 and e5m2 bytes for."""
+        return {"gfx90a": (), "gfx942": FNUZ_FP8}.get(self.target, OCP_FP8)
+
+    def check_encodings(self, *dtypes: DType) -> None:
+        """The instructions would read the bytes of another fp8 encoding as other numbers."""
+        for dtype in dtypes:
+            if dtype in FP8 and dtype not in self.fp8:
+                own = " or ".join(f"{each} ({each.torch})" for each in self.fp8) or "fp16 or bf16"
+                raise TypeError(f"{self.name} has no {dtype} ({dtype.torch}); convert to {own}")
 
     def clusters(self, size: int) -> int:
         """How many fit at once, a block to an SM. None can span two of the GPU's groups of SMs."""

@@ -1,6 +1,6 @@
 """The element types: one row each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -51,6 +51,9 @@ FP16 = DType("fp16", torch.float16, "Float16", 2**-11, ("fp16", "fp32"))
 BF16 = DType("bf16", torch.bfloat16, "BFloat16", 2**-8, ("bf16", "fp32"))
 E4M3 = DType("e4m3", torch.float8_e4m3fn, "Float8E4M3FN", 2**-4, _FP8_OUTPUTS, "fp32", ("fast",))
 E5M2 = DType("e5m2", torch.float8_e5m2, "Float8E5M2", 2**-3, _FP8_OUTPUTS, "fp32", ("fast",))
+# gfx942's encodings, which have no infinity or negative zero, and an exponent bias larger by one.
+E4M3FNUZ = replace(E4M3, name="e4m3fnuz", torch=torch.float8_e4m3fnuz, dsl="")
+E5M2FNUZ = replace(E5M2, name="e5m2fnuz", torch=torch.float8_e5m2fnuz, dsl="")
 INT8 = DType("int8", torch.int8, "Int8", 0, ("int32", "fp32", "fp16", "bf16"), "int32")
 INT32 = DType("int32", torch.int32, "Int32", 0, (), "int32")
 FP32 = DType("fp32", torch.float32, "Float32", 2**-24, ("fp32",), "fp32", _FP32_PRECISIONS)
@@ -58,10 +61,11 @@ FP64 = DType("fp64", torch.float64, "Float64", 2**-53, ("fp64",), "fp64", ("ieee
 C64 = DType("c64", torch.complex64, "Float32", 2**-24, ("c64",), "fp32", _FP32_PRECISIONS)
 C128 = DType("c128", torch.complex128, "Float64", 2**-53, ("c128",), "fp64", ("ieee",))
 
-BY_NAME = {each.name: each for each in (FP16, BF16, E4M3, E5M2, INT8, INT32, FP32, FP64, C64, C128)}
+OCP_FP8, FNUZ_FP8 = (E4M3, E5M2), (E4M3FNUZ, E5M2FNUZ)
+FP8 = OCP_FP8 + FNUZ_FP8  # the only types that A and B may mix
+BY_NAME = {each.name: each for each in (FP16, BF16, *FP8, INT8, INT32, FP32, FP64, C64, C128)}
 BY_TORCH = {dtype.torch: dtype for dtype in BY_NAME.values()}
 INPUTS = tuple(dtype for dtype in BY_NAME.values() if dtype.outputs)
-FP8 = (E4M3, E5M2)  # the only types that A and B may mix
 BIASES = (FP16, BF16, FP32, FP64)
 
 

@@ -45,6 +45,7 @@ def simplified(problem: Problem) -> tuple[Problem, HostLoop]:
 
 
 def make_plan(problem: Problem, device: Device, config: Config | None) -> Plan:
+    device.check_encodings(problem.a.dtype, problem.b.dtype)
     if problem.is_empty:
         return Plan(problem, device.name, None, "C is empty")
     inner, host_loop = simplified(problem)

@@ -9,8 +9,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from simplegemm.benchmark.cases import Case
 from simplegemm.core.device import for_target
-from simplegemm.core.dtypes import C64, C128, E4M3, FP32, FP64, INT8
+from simplegemm.core.dtypes import C64, C128, E4M3, E4M3FNUZ, FP32, FP64, INT8
 from simplegemm.core.problem import round_up
 from simplegemm.frontend import operands
 from simplegemm.kernels.interface import GemmSpec
@@ -108,3 +109,10 @@ def test_the_catalog_holds_every_kernel_of_a_plan(dtype, precision, layout):
         plan = make_plan(describe(dtype, m, n, k, layout, precision=precision), HOPPER, None)
         assert {step.spec for step in plan.steps} <= set(known), plan
         assert k == 0 or any(isinstance(step.spec, GemmSpec) for step in plan.steps)
+
+
+@pytest.mark.parametrize("types", [(E4M3FNUZ, E4M3FNUZ), (E4M3, E4M3FNUZ)], ids=str)
+def test_amds_fp8_encodings_are_refused_by_name(types):
+    problem = Case(types[0], 64, 64, 64, b_dtype=types[1]).problem()
+    with pytest.raises(TypeError, match=r"no e4m3fnuz \(torch.float8_e4m3fnuz\); convert to e4m3 "):
+        make_plan(problem, for_target("sm_90"), None)

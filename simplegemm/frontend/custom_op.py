@@ -37,6 +37,11 @@ def is_needed(given: tuple) -> bool:
     )
 
 
+def load_sharding() -> None:
+    if "torch.distributed.tensor" in sys.modules:  # importing it for everyone would take a second
+        from . import sharding  # noqa: F401
+
+
 def call(
     given: tuple,
     alpha: complex,
@@ -46,10 +51,10 @@ def call(
     precision: Any,
     config: Any,
 ) -> Tensor:
-    if "torch.distributed.tensor" in sys.modules:  # importing it for everyone would take a second
-        from . import sharding  # noqa: F401
-
-    a, b, c, *terms = given
+    load_sharding()
+    # The op has derivatives, for `linear`. As in an eager call, `gemm` records none.
+    a, b, _, *terms = (each.detach() if isinstance(each, Tensor) else each for each in given)
+    c = given[2]
     operands.check_config(config)
     operands.check_beta(c, beta != 0)
     dtype = None if out_dtype is None else operands.as_torch_dtype(out_dtype)
@@ -75,8 +80,7 @@ def implement_with(gemm: Callable[..., Tensor]) -> None:
 
     _library.impl("gemm", lambda *arguments: run(None, *arguments), "CompositeExplicitAutograd")
     _library.impl("gemm_into", run_into, "CompositeExplicitAutograd")
-    for name in ("gemm", "gemm_into"):  # as in an eager call, no gradient is recorded
-        _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    _library.impl("gemm_into", torch.library.fallthrough_kernel, "Autograd")
 
 
 @torch.library.register_fake("simplegemm::gemm", lib=_library)

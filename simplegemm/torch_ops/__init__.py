@@ -1,1 +1,1 @@
-"""`gemm` as PyTorch sees it: a custom op, autograd, layers and DTensor sharding."""
+"""simplegemm inside PyTorch programs: `enable`, `linear`, `matmul` and switched layers."""

@@ -3,37 +3,82 @@
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.autograd import forward_ad
+from torch import Tensor, fx, nn
 
-from ..frontend.api import gemm
+from ..core import dtypes
+from .product import product
+
+PRECISIONS = {each.torch: each.precisions for each in dtypes.INPUTS}
+ALL_PRECISIONS = (None, *dict.fromkeys(name for names in PRECISIONS.values() for name in names))
+# The tensor subclasses of these packages trace or shard any operator, ours included.
+TRANSPARENT_PACKAGES = ("torch._subclasses.", "torch.distributed.")
 
 
-def matmul(A: Tensor, B: Tensor) -> Tensor:
-    """`A @ B`, as `torch.matmul`: B is K x N, batches broadcast, and either may be a vector."""
+def matmul(A: Tensor, B: Tensor, *, precision: str | None = None) -> Tensor:
+    """`A @ B`, as `torch.matmul`: B is K x N, batches broadcast, and either may be a vector.
+
+    `precision` is `gemm`'s. It is ignored for a type that does not offer it.
+    """
+    if isinstance(A, fx.Proxy) or isinstance(B, fx.Proxy):
+        return fx.Proxy.__torch_function__(matmul, (), (A, B), {"precision": precision})
     _check_operands(A=A, B=B)
-    if A.shape[-1] != B.shape[-2 if B.ndim > 1 else 0]:
+    if _has_own_product(A) or _has_own_product(B):
+        return torch.matmul(A, B)
+    if not torch.jit.is_tracing() and A.shape[-1] != B.shape[-2 if B.ndim > 1 else 0]:
         raise ValueError(
             f"A has shape {tuple(A.shape)} and B has shape {tuple(B.shape)}; "
             "matmul takes A as M x K and B as K x N"
         )
-    return _with_vectors(A, B.mT if B.ndim > 1 else B, None)
+    A, B = autocast(A), autocast(B)
+    return _with_vectors(A, B.transpose(-1, -2) if B.ndim > 1 else B, None, precision)
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`, as `torch.nn.functional.linear`: the weight is N x K."""
+def linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, precision: str | None = None
+) -> Tensor:
+    """`x @ weight.T + bias`, as `torch.nn.functional.linear`: the weight is N x K.
+
+    `precision` is `gemm`'s. It is ignored for a type that does not offer it.
+    """
+    if isinstance(x, fx.Proxy) or isinstance(weight, fx.Proxy) or isinstance(bias, fx.Proxy):
+        return fx.Proxy.__torch_function__(linear, (), (x, weight, bias), {"precision": precision})
     _check_operands(x=x, weight=weight)
-    if weight.ndim > 2 or x.shape[-1] != weight.shape[-1]:
-        raise ValueError(
-            f"x has shape {tuple(x.shape)} and weight has shape {tuple(weight.shape)}; "
-            "linear takes x as ... x K and weight as N x K"
-        )
-    if bias is not None:
-        if not isinstance(bias, Tensor):
-            raise TypeError(f"bias is a {type(bias).__name__}; pass a torch tensor or None")
-        if bias.numel() == 1:
+    if bias is not None and not isinstance(bias, Tensor):
+        raise TypeError(f"bias is a {type(bias).__name__}; pass a torch tensor or None")
+    if x.layout == torch.jagged and isinstance(x.shape[-1], int) and weight.ndim == 2:
+        return _with_values(x, linear(x.values(), weight, bias, precision=precision))
+    if _has_own_product(x) or _has_own_product(weight):
+        return nn.functional.linear(x, weight, bias)
+    if not torch.jit.is_tracing():  # It would warn of every test of a size.
+        if weight.ndim > 2 or x.shape[-1] != weight.shape[-1]:
+            raise ValueError(
+                f"x has shape {tuple(x.shape)} and weight has shape {tuple(weight.shape)}; "
+                "linear takes x as ... x K and weight as N x K"
+            )
+        if bias is not None and bias.numel() == 1:
             bias = bias.reshape(1).expand(weight.shape[0] if weight.ndim > 1 else 1)
-    return _with_vectors(x, weight, bias)
+    # The epilogue reads an fp32 bias as it is, so autocast need not round it.
+    return _with_vectors(autocast(x), autocast(weight), bias, precision)
+
+
+def check_precision(precision: Any) -> None:
+    if precision not in ALL_PRECISIONS:
+        raise ValueError(f"precision is {precision!r}; use one of {ALL_PRECISIONS}")
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    """The tensor as `torch.autocast` would hand it to a product."""
+    if not torch._C._is_any_autocast_enabled() or not isinstance(tensor, Tensor) or tensor.is_meta:
+        return tensor
+    place = tensor.device.type
+    is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
+    if not is_eligible or not torch.is_autocast_enabled(place):
+        return tensor
+    dtype = torch.get_autocast_dtype(place)
+    if tensor.is_cuda and tensor.dtype != dtype and tensor.requires_grad and tensor.is_leaf:
+        # This returns a view of its operand, which autocast casts once for the whole block.
+        return torch.einsum("...->...", tensor)
+    return tensor.to(dtype)
 
 
 def _check_operands(**operands: Any) -> None:
@@ -45,61 +90,30 @@ def _check_operands(**operands: Any) -> None:
             raise ValueError(f"{name} has no dimensions; pass a vector or a matrix")
 
 
-def _with_vectors(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+def _has_own_product(tensor: Tensor) -> bool:
+    """Whether it is not a dense matrix of numbers: a nested, sparse or quantized one, say."""
+    kind = type(tensor)
+    if kind is Tensor or kind is nn.Parameter:
+        return tensor.is_nested or tensor.layout != torch.strided
+    if kind.__module__.startswith(TRANSPARENT_PACKAGES):
+        return False
+    bases = [base for base in kind.__mro__ if not issubclass(nn.Parameter, base)]
+    return any("__torch_function__" in vars(b) or "__torch_dispatch__" in vars(b) for b in bases)
+
+
+def _with_values(jagged: Any, values: Tensor) -> Tensor:
+    extents = jagged._ragged_idx, jagged._maybe_min_seqlen, jagged._maybe_max_seqlen
+    return torch.nested.nested_tensor_from_jagged(
+        values, jagged.offsets(), jagged.lengths(), *extents
+    )
+
+
+def _with_vectors(a: Tensor, b: Tensor, bias: Tensor | None, precision: str | None) -> Tensor:
     if b.ndim == 1:
-        return _with_vectors(a, b[None], bias).squeeze(-1)
+        return _with_vectors(a, b[None], bias, precision).squeeze(-1)
     if a.ndim == 1:
-        return _with_vectors(a[None], b, bias).squeeze(-2)
-    place = a.device.type
-    if not a.is_meta and torch.is_autocast_enabled(place):
-        dtype = torch.get_autocast_dtype(place)
-        a, b = _autocast(a, dtype), _autocast(b, dtype)  # the epilogue reads an fp32 bias as it is
-    return _product(a, b, bias)
-
-
-def _autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return tensor.to(dtype) if is_eligible else tensor
-
-
-def _product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`a @ b.mT + bias`."""
-    needs_grad = a.requires_grad or b.requires_grad or (bias is not None and bias.requires_grad)
-    may_have_tangents = forward_ad._current_level >= 0  # the Function refuses them; gemm drops them
-    if (needs_grad and torch.is_grad_enabled()) or may_have_tangents:
-        # torch.compile refuses one tensor as two inputs of a Function.
-        return _Product.apply(a, b.view_as(b) if a is b else b, bias)
-    return gemm(a, b, bias=bias)
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-        needs_a, needs_b, _ = ctx.needs_input_grad
-        ctx.save_for_backward(a if needs_b else None, b if needs_a else None)
-        ctx.shapes = a.shape, b.shape
-        ctx.transposed = _is_transposed(a), _is_transposed(b)
-        return gemm(a, b, bias=bias)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        a, b = ctx.saved_tensors
-        needs_a, needs_b, needs_bias = ctx.needs_input_grad
-        return (
-            _gradient(grad, b, ctx.shapes[0], ctx.transposed[0]) if needs_a else None,
-            _gradient(grad.mT, a, ctx.shapes[1], ctx.transposed[1]) if needs_b else None,
-            grad.sum(tuple(range(grad.ndim - 1))) if needs_bias else None,
-        )
-
-
-def _is_transposed(matrix: Tensor) -> bool:
-    return matrix.stride(-2) == 1 and matrix.stride(-1) != 1
-
-
-def _gradient(grad: Tensor, other: Tensor, shape: torch.Size, transposed: bool) -> Tensor:
-    """`grad @ other.conj()`, for an operand of `shape`, laid out as that operand is."""
-    if len(shape) == 2 and grad.ndim > 2:  # one matrix served the batch: sum over it as part of K
-        grad, other = grad.mT.flatten(0, -2).mT, other.flatten(0, -2)
-    other = other.conj().mT
-    product = _product(other, grad).mT if transposed else _product(grad, other)
-    return product.sum_to_size(shape)
+        return _with_vectors(a[None], b, bias, precision).squeeze(-2)
+    if precision is not None and precision not in PRECISIONS.get(a.dtype, ()):
+        check_precision(precision)
+        precision = None
+    return product(a, b, bias, precision)

@@ -3,9 +3,11 @@
 from torch import Tensor
 from transformers import pytorch_utils
 
-from .autograd import linear
+from .autograd import autocast, linear
+from .switched import Switched
 
 
-class Conv1D(pytorch_utils.Conv1D):
+class Conv1D(Switched, pytorch_utils.Conv1D):
     def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight.mT, self.bias)
+        # Autocast keeps its copy of a parameter, but not of a view of one.
+        return linear(x, autocast(self.weight).t(), self.bias, precision=self.precision)

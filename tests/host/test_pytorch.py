@@ -2,19 +2,21 @@
 
 import copy
 import pickle
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
-from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import simplegemm
 from simplegemm import gemm, linear, matmul, switch_layers
 from simplegemm.configs import Sm90
+from simplegemm.torch_ops import product
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:simplegemm found no GPU"),
@@ -56,10 +58,6 @@ def test_linear_and_its_gradients_match_pytorch(x, others):
     assert_same_with_gradients(linear, nn.functional.linear, *(leaf(*s) for s in (x, *others)))
 
 
-def test_second_derivatives():
-    assert torch.autograd.gradgradcheck(linear, (leaf(2, 2, 3), leaf(2, 3), leaf(2)))
-
-
 @pytest.mark.parametrize("is_transposed", [False, True])
 def test_a_gradient_has_its_operand_s_layout_so_it_is_not_copied(is_transposed):
     weight = leaf(5, 3).mT if is_transposed else leaf(3, 5)
@@ -96,7 +94,8 @@ def test_autocast_gives_the_types_that_pytorch_does(dtype):
         (linear, (leaf(4, 5), leaf(3, 5), leaf(4)), ValueError, "bias has shape"),
         (linear, (leaf(4, 5), leaf(3, 5), 1.0), TypeError, "bias is a float"),
         (linear, (leaf(4, 5).to("meta"), leaf(3, 5)), ValueError, "is on meta"),
-        (torch.vmap(matmul), (torch.ones(2, 5),) * 2, TypeError, "torch.func transform"),
+        (partial(linear, precision="tf16"), (leaf(4, 5),) * 2, ValueError, "precision is 'tf16'"),
+        (partial(switch_layers, precision=32), (nn.Linear(1, 1),), ValueError, "precision is 32"),
         (switch_layers, (linear,), TypeError, "model is a function"),
     ],
 )
@@ -158,12 +157,95 @@ def test_torch_jit_records_the_op_and_not_its_result():
     assert torch.equal(traced(2 * a, b), gemm(2 * a, b))
 
 
-def test_other_ways_to_differentiate_are_refused_and_not_answered_with_zero():
-    a, b = torch.randn(4, 5), torch.randn(5, 3)
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        matmul(forward_ad.make_dual(a, a), b)
-    with pytest.raises(RuntimeError, match="functorch transforms"):
-        torch.func.grad(lambda a: matmul(a, b).sum())(a)
+def test_every_kind_of_derivative_is_right():
+    kinds = {"check_forward_ad": True, "check_batched_grad": True}
+    inputs = leaf(2, 2, 3), leaf(2, 3), leaf(2)
+    assert torch.autograd.gradcheck(linear, inputs, check_batched_forward_grad=True, **kinds)
+    assert torch.autograd.gradgradcheck(linear, inputs, check_fwd_over_rev=True)
+    x = torch.randn(3, 3, dtype=torch.float64)
+    for outer in (torch.func.jacfwd, torch.func.jacrev):
+        for inner in (torch.func.jacfwd, torch.func.jacrev):
+            assert_close(*(outer(inner(lambda x, f=f: f(x, x)))(x) for f in (matmul, torch.matmul)))
+
+
+@pytest.mark.parametrize("axes", [(0, None, None), (None, 1, None), (None, None, 1), (2, 0, 0)])
+def test_vmap_takes_any_operand_along_any_axis(axes):
+    shapes = [[2, 4, 5], [3, 5], [3]]
+    for shape, axis in zip(shapes, axes, strict=True):
+        if axis is not None:
+            shape.insert(axis, 6)
+    ours, stock = (torch.vmap(each, axes) for each in (linear, nn.functional.linear))
+    assert_same_with_gradients(ours, stock, *(leaf(*shape) for shape in shapes))
+
+
+def test_transforms_and_vmap_of_the_op_work_when_compiled():
+    def gradients(linear):
+        return torch.vmap(torch.func.grad(lambda w, x: linear(x, w).square().sum()), (None, 0))
+
+    inputs = torch.randn(3, 5), torch.randn(6, 4, 5)
+    assert_close(compiled(gradients(linear))(*inputs), gradients(nn.functional.linear)(*inputs))
+    with_relu = torch.vmap(partial(torch.ops.simplegemm.gemm, activation="relu"), (None, 0))
+    assert_close(with_relu(*inputs), (inputs[0] @ inputs[1].mT).relu())
+
+
+@pytest.fixture
+def products(monkeypatch):
+    """The arguments of each product that `linear` and `matmul` run."""
+    calls = []
+
+    def recorded(a, b, **options):
+        calls.append((a, b, options))
+        return gemm(a, b, **options)
+
+    monkeypatch.setattr(product, "gemm", recorded)
+    return calls
+
+
+@pytest.mark.parametrize("view", [lambda x: x.transpose(0, 1), lambda x: x[:, 1:]])
+def test_thin_matrices_that_share_a_weight_run_as_one(products, view):
+    x, weight = leaf(4, 9, 5), leaf(3, 5)
+    ours, stock = (lambda x, w, f=f: view(f(view(x), w)) for f in (linear, nn.functional.linear))
+    assert_same_with_gradients(ours, stock, x, weight)
+    assert_same_with_gradients(matmul, torch.matmul, weight, view(x).mT)
+    for a, b, _ in products:
+        a.view(-1, a.shape[-1])  # raises unless the rows are evenly spaced
+        assert b.ndim == 2
+
+
+@pytest.mark.parametrize("x", [leaf(4, 9, 8)[..., :5], leaf(2, 1025, 5)[:, 1:]])
+def test_an_input_that_runs_well_in_place_is_not_copied(products, x):
+    linear(x, leaf(3, 5))
+    assert products[0][0] is x
+
+
+@pytest.mark.parametrize("batches", [((6,), (1,)), ((1,), (6,)), ((2, 1), (1, 3)), ((2, 3), (3,))])
+def test_a_broadcast_operand_s_gradient_is_made_once(products, batches):
+    a, b = leaf(*batches[0], 200, 5), leaf(*batches[1], 5, 300)
+    matmul(a, b).sum().backward()
+    assert [gemm(x.detach(), y.detach()).numel() for x, y, _ in products[1:]] == [
+        a.numel(),
+        b.numel(),
+    ]
+
+
+def test_precision_reaches_both_passes_of_the_types_that_offer_it(products):
+    layer = switch_layers(nn.Linear(5, 3), precision="tf32")
+    layer(leaf(4, 5, dtype=torch.float32)).sum().backward()
+    layer.bfloat16()(leaf(4, 5, dtype=torch.bfloat16))
+    assert [options["precision"] for *_, options in products] == ["tf32"] * 3 + [None]
+
+
+def test_a_switched_model_shows_it_when_printed():
+    model = switch_layers(nn.Sequential(nn.Linear(5, 3)))
+    assert "(0): simplegemm.Linear(in_features=5, out_features=3, bias=True)\n" in str(model)
+    assert "bias=True, precision='tf32')" in str(switch_layers(model, precision="tf32"))
+
+
+def test_a_model_pickled_by_release_0_1_runs():
+    pytest.importorskip("transformers")
+    saved = torch.load(Path(__file__).parents[1] / "data/switched-0.1.0.pt", weights_only=False)
+    assert_close(saved["model"](saved["input"]), saved["output"])
+    assert all(is_ours(layer(leaf(2, 4))) for layer in saved["model"])
 
 
 class Doubled(nn.Linear):

@@ -1,4 +1,4 @@
-"""Runs the CuTe DSL's compiler. No GPU is needed."""
+"""Runs the CuTe DSL's compiler. No GPU is needed. Only the compile server imports this."""
 
 import importlib
 import inspect
@@ -14,8 +14,20 @@ from cutlass._mlir import ir
 
 from ..core.device import for_target
 from ..kernels.interface import Spec, Wide
+from .runtime import LOCATOR
 
-ENTRY_POINT = "launch"
+# The runtime library finds a function by these three constants, and cannot call TVM-FFI's kind.
+# So this one is added, to write the address of that function into its first argument.
+LOCATOR_SOURCE = """
+llvm.mlir.global constant @{locator}_version("1.1\\00")
+llvm.mlir.global constant @{locator}_kernel_info("{{}}\\00")
+llvm.mlir.global constant @{locator}_function_name("__cute_internal_{entry}_{locator}\\00")
+llvm.func @{locator}(%arguments: !llvm.ptr) {{
+  %address = llvm.mlir.addressof @__tvm_ffi_{entry} : !llvm.ptr
+  llvm.store %address, %arguments : !llvm.ptr, !llvm.ptr
+  llvm.return
+}}
+"""
 BASELINE_CPUS = {"x86_64": ("x86-64", "+sse2"), "aarch64": ("generic", "+neon")}
 
 
@@ -35,17 +47,20 @@ def compile_kernel(spec: Spec, target: str, options: str = "") -> Any:
 
 
 def object_file(spec: Spec, target: str) -> bytes:
-    """The kernel and its launch code, ready for `load`."""
+    """The kernel and its launch code, ready for `runtime.load`."""
     compiled = compile_kernel(spec, target)
+    compiled.ir_module = _with_locator(compiled.ir_module, compiled.function_name)
     _for_any_cpu(compiled.ir_module)
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "kernel.o")
-        compiled.export_to_c(str(path), function_name=ENTRY_POINT)
+        compiled.export_to_c(str(path), function_name=compiled.function_name)
         return path.read_bytes()
 
 
-def load(path: Path) -> Any:
-    return cute.runtime.load_module(str(path), enable_tvm_ffi=True)[ENTRY_POINT]
+def _with_locator(module: Any, entry: str) -> Any:
+    body = str(module).rstrip().removesuffix("}")
+    locator = LOCATOR_SOURCE.format(locator=LOCATOR, entry=entry)
+    return ir.Module.parse(body + locator + "}", module.context)
 
 
 def _for_any_cpu(module: Any) -> None:

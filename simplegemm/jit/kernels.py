@@ -1,18 +1,19 @@
 """Gets a kernel from memory, from disk or from the compiler."""
 
-import multiprocessing
 import os
 import platform
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import cache as memoize
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from ..kernels.interface import Spec
-from . import cache
+from . import cache, runtime, workers
 
 PACKAGE = Path(__file__).parent.parent
 SOURCES = (
@@ -26,57 +27,71 @@ SOURCES = (
 )
 
 _loaded: dict[tuple[Spec, str], Callable[..., None]] = {}
-_compiler_lock = threading.Lock()  # the DSL keeps global state
+_lock = threading.Lock()
 
 
 def get(spec: Spec, target: str) -> Callable[..., None]:
     if (spec, target) not in _loaded:
-        with _compiler_lock:
+        with _lock:
             if (spec, target) not in _loaded:
-                from . import compiler, driver
-
-                load = driver.PtxKernel if spec.turing else compiler.load
-                _loaded[spec, target] = _fetch(spec, target, load)
+                _loaded[spec, target] = _load(spec, target)
     return _loaded[spec, target]
+
+
+def is_compiled(spec: Spec, target: str) -> bool:
+    return (spec, target) in _loaded or cache.holds(*entry(spec, target))
 
 
 def precompile(specs: Iterable[Spec], target: str, jobs: int | None = None) -> Iterator[Spec]:
     """Fill the disk cache in parallel, yielding each spec when it is there."""
-    missing = []
-    for spec in specs:
-        if cache.holds(*_entry(spec, target)):
-            yield spec
-        else:
-            missing.append(spec)
-    if not missing:  # starting the workers takes seconds
-        return
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([f"{__package__}.compiler"])
-    pool = ProcessPoolExecutor(jobs or len(os.sched_getaffinity(0)), context)
+    threads = ThreadPoolExecutor(jobs or cores())  # Each waits for one compile in a worker.
     try:
-        for done in as_completed([pool.submit(_ensure, spec, target) for spec in missing]):
-            yield done.result()
+        fetches = {threads.submit(_fetch, spec, target, Path.exists): spec for spec in specs}
+        for done in as_completed(fetches):
+            done.result()
+            yield fetches[done]
     finally:
-        pool.shutdown(cancel_futures=True)
+        threads.shutdown(wait=False, cancel_futures=True)
 
 
-def _ensure(spec: Spec, target: str) -> Spec:
-    _fetch(spec, target, lambda path: None)
-    return spec
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def _load(spec: Spec, target: str) -> Callable[..., None]:
+    if spec.turing:
+        from .driver import PtxKernel
+    else:
+        runtime.check_driver()
+    if not is_compiled(spec, target):
+        _say_that_kernels_are_compiling()
+        # Another process may be compiling this one, and leave the next one to us.
+        workers.start()
+    return _fetch(spec, target, PtxKernel if spec.turing else runtime.load)
+
+
+@memoize
+def _say_that_kernels_are_compiling() -> None:
+    print(
+        f"simplegemm is compiling kernels, a few seconds each, and keeps them in {cache.folder()}",
+        file=sys.stderr,
+    )
 
 
 def _fetch(spec: Spec, target: str, load: Callable[[Path], Any]) -> Any:
+    return cache.fetch(
+        *entry(spec, target), lambda: workers.run(partial(build, spec, target)), load
+    )
+
+
+def build(spec: Spec, target: str) -> bytes:
+    """Runs the compiler in this process, which should be a worker."""
     from . import compiler, turing
 
-    def build() -> bytes:
-        if spec.turing:
-            return turing.compile_ptx(spec).encode()
-        return compiler.object_file(spec, target)
-
-    return cache.fetch(*_entry(spec, target), build, load)
+    return turing.compile_ptx(spec).encode() if spec.turing else compiler.object_file(spec, target)
 
 
-def _entry(spec: Spec, target: str) -> tuple[str, str]:
+def entry(spec: Spec, target: str) -> tuple[str, str]:
     """The cache's key, and the file's suffix."""
     if spec.turing:  # one PTX serves every GPU
         return f"{spec!r} {toolchain()}", ".json"
@@ -90,13 +105,20 @@ def source_files() -> set[Path]:
 @memoize
 def toolchain() -> str:
     """Everything besides the spec and the target that shapes a compiled kernel."""
-    import cutlass
-
     sources = cache.digest_files(source_files())
-    versions = [version("nvidia-cutlass-dsl"), cutlass.CUDA_VERSION, version("apache-tvm-ffi")]
+    versions = [version("nvidia-cutlass-dsl"), runtime.toolkit().name, version("apache-tvm-ffi")]
     settings = sorted(
         item
         for item in os.environ.items()
         if item[0].startswith("CUTE_DSL_") and item[0] != "CUTE_DSL_LIBS"
     )
     return f"{sources} {versions} {platform.machine()} {settings}"
+
+
+def _renew_lock() -> None:
+    """A thread that held it at a fork does not exist in the child."""
+    global _lock
+    _lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)

@@ -57,5 +57,5 @@ def test_a_precompiled_kernel_needs_no_second_compile_and_runs_on_any_x86_cpu(mo
     assert "call" in instructions or "callq" in instructions
     assert not {name for name in instructions if re.match("v|bzhi|s[ah][lr]x|mulx|andn$", name)}
 
-    monkeypatch.setattr(kernels, "ProcessPoolExecutor", None)
+    monkeypatch.setattr(kernels, "workers", None)
     assert list(kernels.precompile([SPEC], "sm_90a")) == [SPEC]

@@ -4,7 +4,7 @@ import ctypes
 import json
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,23 +53,26 @@ class PtxKernel:
         *addresses, parameters, alpha, beta, stream = call
         device = torch.cuda.current_device()
         context, function = self._by_device.get(device) or self._load(device)
-        # A new thread has no context until something makes a CUDA runtime call in it.
-        self._check(driver.cuCtxSetCurrent(context), "make the GPU current for")
         grid, block = (parameters.blocks, 1, 1), (self.ptx.threads, 1, 1)
         with parameters.lock:
             values = parameters.fill(addresses, alpha, beta)
-            result = driver.cuLaunchKernel(
-                function, *grid, *block, self.ptx.shared_bytes, stream, values, 0
-            )
-        self._check(result, "launch")
+            launch = (function, *grid, *block, self.ptx.shared_bytes, stream, values, 0)
+            self._check(self._within(context, driver.cuLaunchKernel, *launch), "launch")
+
+    def _within(self, context: driver.CUcontext, action: Callable, *arguments: Any) -> Any:
+        """A new thread has no context, and another may have one of its own, which it keeps."""
+        self._check(driver.cuCtxPushCurrent(context), "make the GPU current for")
+        try:
+            return action(*arguments)
+        finally:
+            driver.cuCtxPopCurrent()
 
     def _load(self, device: int) -> tuple[driver.CUcontext, driver.CUfunction]:
         with self._load_lock:
             if device not in self._by_device:
                 handle = self._check(driver.cuDeviceGet(device), "find the GPU for")
                 context = self._check(driver.cuDevicePrimaryCtxRetain(handle), "open the GPU for")
-                self._check(driver.cuCtxSetCurrent(context), "make the GPU current for")
-                self._by_device[device] = context, self._load_function()
+                self._by_device[device] = context, self._within(context, self._load_function)
             return self._by_device[device]
 
     def _load_function(self) -> driver.CUfunction:

@@ -12,7 +12,7 @@ def numeric(dtype: DType) -> type[cutlass.Numeric]:
 
 
 def pointer(dtype: type[cutlass.Numeric], address: Int64, alignment: int = 0) -> cute.Pointer:
-    return cute.make_ptr(dtype, address, cute.AddressSpace.gmem, assumed_align=alignment or None)
+    return cute.make_ptr(dtype, address, cutlass.AddressSpace.gmem, assumed_align=alignment or None)
 
 
 def offset(strides: Strides, row: Int32, column: Int32, batch: tuple[Int32, Int32]) -> Int64:

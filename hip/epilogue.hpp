@@ -11,17 +11,17 @@ namespace simplegemm {
 template <typename T>
 constexpr bool is_bf16 = sizeof(T) == 2 && !std::is_same_v<T, _Float16>;
 
-template <typename Sum, typename T>
-__device__ Sum widen(T value) {
+template <typename Real, typename T>
+__device__ Real widen(T value) {
     if constexpr (is_bf16<T>) {
         return __builtin_bit_cast(float, uint32_t{__builtin_bit_cast(uint16_t, value)} << 16);
     } else {
-        return static_cast<Sum>(value);
+        return static_cast<Real>(value);
     }
 }
 
-template <typename T, typename Sum>
-__device__ T round_to(Sum value) {
+template <typename T, typename Real>
+__device__ T round_to(Real value) {
     if constexpr (is_bf16<T>) {
         return __builtin_bit_cast(T, static_cast<__bf16>(static_cast<float>(value)));
     } else {
@@ -53,6 +53,15 @@ __device__ inline float activate(Activation activation, float x) {
         case Activation::silu: return times_sigmoid(x, x);
         default: return x;
     }
+}
+
+// These are too long to repeat for each of a thread's sums, so the GEMM leaves them to `finish`.
+__device__ inline double activate(Activation activation, double x) {
+    if (activation == Activation::none) return x;
+    if (activation == Activation::relu) return x < 0.0 ? 0.0 : x;
+    if (activation == Activation::gelu) return 0.5 * x * (1.0 + erf(x * 0.7071067811865476));
+    const bool is_silu = activation == Activation::silu;
+    return x / (1.0 + exp(is_silu ? -x : -1.5957691216057308 * x * (1.0 + 0.044715 * x * x)));
 }
 
 // Planning refuses an activation on integer sums.

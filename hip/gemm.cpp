@@ -3,6 +3,11 @@
 #include <array>
 #include <iostream>  // CK uses it without including it
 #include <limits>
+#include <tuple>
+
+// CK's two fp8 types stand for one pair of encodings in a build. The MFMA reads the GPU's own.
+#define CK_USE_OCP_FP8 SG_OCP_FP8
+#define CK_USE_FNUZ_FP8 (!SG_OCP_FP8)
 
 #include "ck/utility/common_header.hpp"
 #include "ck/tensor_operation/gpu/device/device_batched_gemm_multi_d.hpp"
@@ -23,13 +28,22 @@ namespace simplegemm {
 using fp16 = ck::half_t;
 using bf16 = ck::bhalf_t;
 using fp32 = float;
+using fp64 = double;
+using e4m3 = ck::f8_ocp_t;
+using e5m2 = ck::bf8_ocp_t;
+using e4m3fnuz = ck::f8_fnuz_t;
+using e5m2fnuz = ck::bf8_fnuz_t;
 using int8 = int8_t;
 using int32 = int32_t;
 
-using Input = SG_INPUT;
+using InputA = SG_A;
+using InputB = SG_B;
 using Output = SG_OUTPUT;
 using Bias = SG_BIAS;
-using Sum = std::conditional_t<std::is_same_v<Input, int8>, int32, fp32>;
+using Sum = SG_SUM;
+using Real = SG_REAL;  // of the epilogue's arithmetic
+// CK's main loop has one type for both operands, and fp16 holds every fp8 value exactly.
+using Multiplied = std::conditional_t<std::is_same_v<InputA, InputB>, InputA, fp16>;
 
 using ck::Sequence;
 using Row = ck::tensor_layout::gemm::RowMajor;
@@ -42,7 +56,7 @@ constexpr int threads = 256;  // 2×2 waves of 64
 template <int Rows, bool KMajor>
 struct TileLoad {
     // An MN-major tile is transposed in registers, so a short pack leaves threads for wide loads.
-    static constexpr int k_pack = KMajor ? 16 / sizeof(Input) : 4;
+    static constexpr int k_pack = std::min<int>(16 / sizeof(InputA), KMajor ? 16 : 4);
     static constexpr int k_threads = SG_TILE_K / k_pack;
     static constexpr int row_threads = threads / k_threads;
     static constexpr int vector_dimension = KMajor ? 2 : 1;
@@ -57,55 +71,6 @@ using LoadB = TileLoad<SG_TILE_N, SG_B_K_MAJOR>;
 constexpr int store_threads_n = 2 * SG_MFMA / SG_STORE_VECTOR;
 using StoreThreads = Sequence<1, threads / store_threads_n, 1, store_threads_n>;
 
-// The epilogue's extra inputs (CK's D tensors): the old C, then the bias, each only if it is used.
-template <template <typename...> typename List, typename ForC, typename ForBias>
-using Extras = std::conditional_t<SG_READS_C,
-                                  std::conditional_t<SG_HAS_BIAS, List<ForC, ForBias>, List<ForC>>,
-                                  std::conditional_t<SG_HAS_BIAS, List<ForBias>, List<>>>;
-
-template <typename T>
-auto extras(T for_c, T for_bias) {
-    std::array<T, SG_READS_C + SG_HAS_BIAS> values{};
-    if constexpr (SG_READS_C) values.front() = for_c;
-    if constexpr (SG_HAS_BIAS) values.back() = for_bias;
-    return values;
-}
-
-template <typename... Widths>
-using StoreVectors = Sequence<SG_STORE_VECTOR, Widths::value...>;
-
-// A bias is a matrix with a stride of 0. CK spreads a load of width 1 over the stored vector,
-// which is what a bias of one value a row needs.
-using BiasLayout = std::conditional_t<SG_BIAS_PER_ROW, Column, Row>;
-using BiasVector = ck::Number<SG_BIAS_PER_ROW ? 1 : SG_STORE_VECTOR>;
-
-struct Epilogue {
-    Sum alpha, beta;
-
-    template <typename... Extra>
-    __device__ void operator()(Output& result, const Sum& sum, const Extra&... extra) const {
-        const Sum terms[] = {sum, widen<Sum>(extra)...};
-        Sum value = alpha * sum;
-        if constexpr (SG_READS_C) value += beta * terms[1];
-        if constexpr (SG_HAS_BIAS) value += terms[sizeof...(extra)];
-        result = round_to<Output>(activate(Activation::SG_ACTIVATION, value));
-    }
-};
-
-// CK's B is K×N, so our K-major B is its column-major one. Sums reach the epilogue unrounded.
-using Gemm = ck::tensor_operation::device::DeviceBatchedGemmMultiD_Xdl_CShuffle_V3<
-    std::conditional_t<SG_A_K_MAJOR, Row, Column>, std::conditional_t<SG_B_K_MAJOR, Column, Row>,
-    Extras<ck::Tuple, Row, BiasLayout>, Row,
-    Input, Input, Extras<ck::Tuple, Output, Bias>, Output, Sum, Sum,
-    PassThrough, PassThrough, Epilogue,
-    ck::tensor_operation::device::GemmSpecialization::MNKPadding,
-    threads, SG_TILE_M, SG_TILE_N, SG_TILE_K, LoadA::k_pack, LoadB::k_pack,
-    SG_MFMA, SG_MFMA, SG_TILE_M / (2 * SG_MFMA), SG_TILE_N / (2 * SG_MFMA),
-    LoadA::Threads, LoadA::Order, LoadA::Order, LoadA::vector_dimension, LoadA::vector, LoadA::k_pack, false,
-    LoadB::Threads, LoadB::Order, LoadB::Order, LoadB::vector_dimension, LoadB::vector, LoadB::k_pack, false,
-    1, 1, StoreThreads, Extras<StoreVectors, ck::Number<SG_STORE_VECTOR>, BiasVector>,
-    ck::BlockGemmPipelineScheduler::Intrawave, ck::BlockGemmPipelineVersion::SG_PIPELINE>;
-
 ck::index_t narrow(int64_t value) {
     if (value < 0 || value > std::numeric_limits<ck::index_t>::max()) {
         throw std::out_of_range(std::to_string(value) + " does not fit composable_kernel's 32-bit sizes");
@@ -117,26 +82,89 @@ ck::index_t leading_stride(const Matrix& matrix, bool row_major) {
     return narrow(row_major ? matrix.row_stride : matrix.column_stride);
 }
 
-void launch(const Call& call) {
+// An m×n input of the epilogue: one of CK's D tensors. A vector is a matrix with a stride of 0.
+// CK spreads a load of width 1 over the stored vector, which is what one value a row needs.
+template <Matrix Call::*Field, typename T, bool PerRow>
+struct Extra {
+    using Element = T;
+    using Layout = std::conditional_t<PerRow, Column, Row>;
+    static constexpr auto field = Field;
+    static constexpr int vector = PerRow ? 1 : SG_STORE_VECTOR;
+};
+
+template <bool Used, typename T>
+using Optional = std::conditional_t<Used, std::tuple<T>, std::tuple<>>;
+
+enum class Scale { none, tensor, row };
+constexpr Scale scale_a = Scale::SG_SCALE_A, scale_b = Scale::SG_SCALE_B;
+
+using Extras = decltype(std::tuple_cat(
+    Optional<scale_a == Scale::row, Extra<&Call::scale_a, fp32, true>>{},
+    Optional<scale_b == Scale::row, Extra<&Call::scale_b, fp32, false>>{},
+    Optional<SG_READS_C, Extra<&Call::c, Output, false>>{},
+    Optional<SG_HAS_BIAS, Extra<&Call::bias, Bias, SG_BIAS_PER_ROW>>{}));
+
+// Read as constant memory, a scale is loaded once for a wave, not again after each store to C.
+__device__ inline fp32 load_once(const void* scale) {
+    return *(const __attribute__((address_space(4))) fp32*)scale;
+}
+
+struct Epilogue {
+    Real alpha, beta;
+    const void *tensor_scale_a, *tensor_scale_b;
+
+    template <typename... Values>
+    __device__ void operator()(Output& result, const Sum& sum, const Values&... extras) const {
+        const Real terms[] = {widen<Real>(sum), widen<Real>(extras)...};  // in the order of Extras
+        int next = 0;
+        Real value = terms[next++];
+        if constexpr (scale_a == Scale::tensor) value *= load_once(tensor_scale_a);
+        if constexpr (scale_a == Scale::row) value *= terms[next++];
+        if constexpr (scale_b == Scale::tensor) value *= load_once(tensor_scale_b);
+        if constexpr (scale_b == Scale::row) value *= terms[next++];
+        value *= alpha;
+        if constexpr (SG_READS_C) value += beta * terms[next++];
+        if constexpr (SG_HAS_BIAS) value += terms[next++];
+        result = round_to<Output>(activate(Activation::SG_ACTIVATION, value));
+    }
+};
+
+// CK's B is K×N, so our K-major B is its column-major one. Sums reach the epilogue unrounded.
+template <typename... D>
+using Gemm = ck::tensor_operation::device::DeviceBatchedGemmMultiD_Xdl_CShuffle_V3<
+    std::conditional_t<SG_A_K_MAJOR, Row, Column>, std::conditional_t<SG_B_K_MAJOR, Column, Row>,
+    ck::Tuple<typename D::Layout...>, Row,
+    InputA, InputB, ck::Tuple<typename D::Element...>, Output, Sum, Sum,
+    PassThrough, PassThrough, Epilogue,
+    ck::tensor_operation::device::GemmSpecialization::MNKPadding,
+    threads, SG_TILE_M, SG_TILE_N, SG_TILE_K, LoadA::k_pack, LoadB::k_pack,
+    SG_MFMA, SG_MFMA, SG_TILE_M / (2 * SG_MFMA), SG_TILE_N / (2 * SG_MFMA),
+    LoadA::Threads, LoadA::Order, LoadA::Order, LoadA::vector_dimension, LoadA::vector, LoadA::k_pack, false,
+    LoadB::Threads, LoadB::Order, LoadB::Order, LoadB::vector_dimension, LoadB::vector, LoadB::k_pack, false,
+    1, 1, StoreThreads, Sequence<SG_STORE_VECTOR, D::vector...>,
+    ck::BlockGemmPipelineScheduler::Intrawave, ck::BlockGemmPipelineVersion::SG_PIPELINE,
+    Multiplied, Multiplied, InputA, InputB>;
+
+template <typename... D>
+void launch(const Call& call, std::tuple<D...>) {
     const auto c_stride = leading_stride(call.c, true);
-    const auto c_batch_stride = narrow(call.c.batch_stride);
-    const auto argument = Gemm::MakeArgument(
-        call.a.data, call.b.data, extras<const void*>(call.c.data, call.bias.data), call.c.data,
+    const auto argument = Gemm<D...>::MakeArgument(
+        call.a.data, call.b.data, {(call.*D::field).data...}, call.c.data,
         narrow(call.m), narrow(call.n), narrow(call.k), narrow(call.batch),
         leading_stride(call.a, SG_A_K_MAJOR), leading_stride(call.b, SG_B_K_MAJOR),
-        extras(c_stride, 0), c_stride,
+        {(D::field == &Call::c ? c_stride : 0)...}, c_stride,
         narrow(call.a.batch_stride), narrow(call.b.batch_stride),
-        extras(c_batch_stride, narrow(call.bias.batch_stride)), c_batch_stride,
+        {narrow((call.*D::field).batch_stride)...}, narrow(call.c.batch_stride),
         PassThrough{}, PassThrough{},
-        Epilogue{static_cast<Sum>(call.alpha), static_cast<Sum>(call.beta)});
-    if (!Gemm::IsSupportedArgument(argument)) {
+        Epilogue{Real(call.alpha), Real(call.beta), call.scale_a.data, call.scale_b.data});
+    if (!Gemm<D...>::IsSupportedArgument(argument)) {
         throw std::invalid_argument("composable_kernel refuses this shape or this GPU");
     }
-    Gemm::MakeInvoker().Run(argument, StreamConfig{call.stream});
+    Gemm<D...>::MakeInvoker().Run(argument, StreamConfig{call.stream});
 }
 
 }  // namespace simplegemm
 
 ENTRY_POINT simplegemm_gemm(const simplegemm::Call* call) {
-    return simplegemm::error_of([&] { simplegemm::launch(*call); });
+    return simplegemm::error_of([&] { simplegemm::launch(*call, simplegemm::Extras{}); });
 }

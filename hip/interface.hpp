@@ -10,7 +10,7 @@
 
 namespace simplegemm {
 
-enum class Type : int32_t { fp16, bf16, fp32, int8, int32 };
+enum class Type : int32_t { fp16, bf16, fp32, int8, int32, fp64, fp8 };
 enum class Activation : int32_t { none, relu, gelu, gelu_tanh, silu };
 
 // Strides count elements. An operand that the call does not have is a null `data`.
@@ -20,11 +20,14 @@ struct Matrix {
     Type type;
 };
 
-// c = activation(alpha * a @ b.T + beta * c + bias), with a m×k, b n×k, and c and bias m×n.
+// c = activation(alpha * (scale_a * a) @ (scale_b * b).T + beta * c + bias), with a m×k, b n×k,
+// c and bias m×n, scale_a m×1 and scale_b n×1.
 struct Call {
     int64_t m, n, k, batch;
-    Matrix a, b, c, bias;
+    Matrix a, b, c, bias, scale_a, scale_b;
     double alpha, beta;
+    double alpha_imaginary, beta_imaginary;  // these and the signs are for complex.cpp
+    int32_t signs[4];
     Activation activation;
     hipStream_t stream;
 };

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 from ..core.device import Device
-from ..core.dtypes import DType
+from ..core.dtypes import FP64, DType
 from ..core.problem import VECTOR_BYTES, Matrix, Problem, ceil_div
 from ..core.rewrite import swap, with_row_major_c
 from .base import MAX_PARTIAL_SUM_BYTES, Config
@@ -25,7 +25,11 @@ class Blocking(NamedTuple):
     stores_vectors: bool = True
 
     def tile(self, dtype: DType) -> tuple[int, int, int]:
-        return self.m, self.n, self.k_bytes // dtype.size
+        rows = min(self.m, 128) if dtype == FP64 else self.m  # an fp64 sum takes two registers
+        return rows, self.n, self.k_bytes // dtype.size
+
+    def mfma_side(self, dtype: DType) -> int:
+        return 16 if dtype == FP64 else self.mfma  # fp64 has no 32x32 instruction
 
 
 INSTANCES = {
@@ -89,7 +93,7 @@ class Gfx(Config):
         """As many as keep every compute unit busy."""
         if self.instance == "large" or problem.batch_count > 1:
             return fewest_splits(problem)
-        fitting = MAX_PARTIAL_SUM_BYTES // (4 * problem.m * problem.n)
+        fitting = MAX_PARTIAL_SUM_BYTES // (problem.a.dtype.sum_type.size * problem.m * problem.n)
         useful = [count for count in self.useful_splits(problem, device.sms) if count <= fitting]
         return max([fewest_splits(problem), *useful])
 
@@ -162,10 +166,11 @@ def _is_whole_vectors(matrix: Matrix) -> bool:
 
 
 def _by_preference(problem: Problem, device: Device) -> tuple[str, ...]:
-    large, skinny = INSTANCES["large"], INSTANCES["skinny"]
+    large_m, large_n, _ = INSTANCES["large"].tile(problem.a.dtype)
+    skinny_m, _, skinny_k = INSTANCES["skinny"].tile(problem.a.dtype)
     short_side, outputs = min(problem.m, problem.n), problem.batch_count * problem.m * problem.n
-    if short_side <= 2 * skinny.m and problem.k >= 2 * skinny.tile(problem.a.dtype)[2]:
+    if short_side <= 2 * skinny_m and problem.k >= 2 * skinny_k:
         return "skinny", "mid", "any", "large"
-    if short_side >= large.m and outputs >= device.sms * large.m * large.n:
+    if short_side >= large_m and outputs >= device.sms * large_m * large_n:
         return "large", "mid", "any", "skinny"
     return "mid", "any", "large", "skinny"

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from ..configs.gfx import Gfx
-from ..core.problem import VECTOR_BYTES, Problem
+from ..core.dtypes import OCP_FP8
+from ..core.problem import VECTOR_BYTES, Matrix, Problem
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,21 @@ def gemm(problem: Problem, config: Gfx) -> Build:
     blocking = config.blocking
     inputs, output, bias = problem.a.dtype, problem.c.dtype, problem.bias
     macros = {
-        "INPUT": inputs,
+        "A": inputs,
+        "B": problem.b.dtype,
+        "OCP_FP8": int(inputs in OCP_FP8),
+        "SUM": inputs.sum_type,
+        "REAL": output.sum_type,
         "OUTPUT": output,
         **dict(zip(("TILE_M", "TILE_N", "TILE_K"), config.blk, strict=True)),
-        "MFMA": blocking.mfma,
+        "MFMA": blocking.mfma_side(inputs),
         "PIPELINE": blocking.pipeline,
         "A_K_MAJOR": int(problem.a.is_row_major),
         "B_K_MAJOR": int(problem.b.is_row_major),
         "LOAD_VECTOR": VECTOR_BYTES // inputs.size if blocking.loads_vectors else 1,
         "STORE_VECTOR": VECTOR_BYTES // output.size if blocking.stores_vectors else 1,
+        "SCALE_A": scale_kind(problem.scale_a),
+        "SCALE_B": scale_kind(problem.scale_b),
         "READS_C": int(problem.reads_c),
         "HAS_BIAS": int(bias is not None),
         "BIAS": bias.dtype if bias else output,
@@ -39,3 +46,9 @@ def gemm(problem: Problem, config: Gfx) -> Build:
     }
     pairs = tuple((f"SG_{name}", str(value)) for name, value in macros.items())
     return Build("gemm.cpp", config.TARGET, pairs)
+
+
+def scale_kind(scale: Matrix | None) -> str:
+    if scale is None:
+        return "none"
+    return "row" if scale.strides[0] or any(scale.batch_strides) else "tensor"

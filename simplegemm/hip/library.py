@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from ..core import shipped
+from ..core.dtypes import FP8
 from ..core.plans import Launcher
 from ..core.problem import Matrix, Problem
 from ..jit import cache as disk_cache
@@ -19,7 +20,8 @@ IN_WHEEL = Path(__file__).parent / "sources"
 SOURCES = IN_WHEEL if IN_WHEEL.is_dir() else shipped.ROOT / "hip"
 
 # These mirror hip/interface.hpp.
-TYPES = ("fp16", "bf16", "fp32", "int8", "int32")
+TYPES = ("fp16", "bf16", "fp32", "int8", "int32", "fp64", "fp8")
+MATRICES = ("a", "b", "c", "bias", "scale_a", "scale_b")
 ACTIVATIONS = (None, "relu", "gelu", "gelu_tanh", "silu")
 
 
@@ -34,9 +36,10 @@ class CMatrix(ctypes.Structure):
 class CCall(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("m", "n", "k", "batch")),
-        *((name, CMatrix) for name in ("a", "b", "c", "bias")),
-        ("alpha", ctypes.c_double),
-        ("beta", ctypes.c_double),
+        *((name, CMatrix) for name in MATRICES),
+        *((name, ctypes.c_double) for name in ("alpha", "beta")),
+        *((name, ctypes.c_double) for name in ("alpha_imaginary", "beta_imaginary")),
+        ("signs", ctypes.c_int32 * 4),
         ("activation", ctypes.c_int32),
         ("stream", ctypes.c_void_p),
     )
@@ -50,14 +53,13 @@ class Launch:
     build: Build
     problem: Problem
     slices: int | None = None  # for "finish": of partial sums in the problem's A
-    scales: bool = True  # False for a product that "finish" will scale
+    uses_alpha: bool = True  # False for a product that "finish" will scale
 
     def bind(self) -> Launcher:
         function = getattr(load(self.build), f"simplegemm_{self.function}")
         function.argtypes, function.restype = [ctypes.POINTER(CCall)], ctypes.c_char_p
         problem = self.problem
-        named = {"a": problem.a, "b": problem.b, "c": problem.c, "bias": problem.bias}
-        matrices = {name: matrix for name, matrix in named.items() if matrix}
+        matrices = {name: matrix for name in MATRICES if (matrix := getattr(problem, name))}
         template = CCall(
             m=problem.m,
             n=problem.n,
@@ -71,7 +73,7 @@ class Launch:
             call = CCall.from_buffer_copy(template)  # threads share the template
             for name, matrix in matrices.items():
                 getattr(call, name).data = addresses[matrix.buffer] + matrix.offset
-            call.alpha, call.beta, call.stream = alpha if self.scales else 1, beta, stream
+            call.alpha, call.beta, call.stream = alpha if self.uses_alpha else 1, beta, stream
             if error := function(call):
                 raise RuntimeError(f"{self} failed on {self.build.target}: {error.decode()}")
 
@@ -89,7 +91,7 @@ class Launch:
 def fetch(build: Build, use: Callable[[Path], disk_cache.Loaded]) -> disk_cache.Loaded:
     """Build the library unless the disk cache has it. Needs no GPU and no HIP runtime."""
     tools = toolchain.find()
-    sources = disk_cache.digest_files(SOURCES.glob("*pp"))
+    sources = disk_cache.digest_files([SOURCES / build.source, *SOURCES.glob("*.hpp")])
 
     def compile_library() -> bytes:
         notice = "simplegemm is building %s for %s, once; a GEMM takes a minute or more"
@@ -118,4 +120,5 @@ def _share_runtime() -> None:
 
 def _describe(matrix: Matrix) -> CMatrix:
     (batch_stride,) = matrix.batch_strides or (0,)
-    return CMatrix(None, *matrix.strides, batch_stride, TYPES.index(matrix.dtype.name))
+    type_name = "fp8" if matrix.dtype in FP8 else matrix.dtype.name
+    return CMatrix(None, *matrix.strides, batch_stride, TYPES.index(type_name))

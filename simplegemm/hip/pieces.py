@@ -43,14 +43,14 @@ def can_store(c: Matrix) -> bool:
 def direct_limits(problem: Problem) -> Limits:
     """For launches that write C themselves."""
     batch, rows, columns = _load_limits(problem)
-    batch = batch if _has_narrow_batch(problem.c) else 1
+    batch = batch if all(map(_has_narrow_batch, problem.batched.values())) else 1
     return Limits(batch, min(rows, _rows_of_c(problem.c)), columns)
 
 
 def staged_limits(problem: Problem, slices: int) -> Limits:
     """For launches that write `slices` partial sums of each element to the workspace."""
     batch, rows, columns = _load_limits(problem)
-    room = MAX_PARTIAL_SUM_BYTES // (4 * slices)
+    room = MAX_PARTIAL_SUM_BYTES // (problem.a.dtype.sum_type.size * slices)
     columns = min(columns, _power_of_two(room // min(problem.m, TALLEST_TILE)))
     pitch = round_up(min(columns, problem.n), 32)
     if problem.m * pitch > room:
@@ -70,6 +70,8 @@ def cut_output(problem: Problem, limits: Limits) -> Iterator[Problem]:
             b=_part(problem.b, batch, columns, every_k),
             c=_part(problem.c, batch, rows, columns),
             bias=problem.bias and _part(problem.bias, range(1), rows, columns),
+            scale_a=problem.scale_a and _part(problem.scale_a, batch, rows, range(1)),
+            scale_b=problem.scale_b and _part(problem.scale_b, batch, columns, range(1)),
         )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..configs import Config
 from ..configs.gfx import Gfx, family_of, fewest_splits
 from ..core.device import Device
-from ..core.dtypes import BF16, BY_NAME, FP16, FP32, INT8, INT32
+from ..core.dtypes import FP64
 from ..core.plans import Plan
 from ..core.problem import Matrix, Problem, ceil_div
 from ..core.rewrite import Workspace, merge_batches, peel_batches, stored_batch, with_row_major_c
@@ -20,7 +20,7 @@ def make_plan(problem: Problem, device: Device, config: Config | None) -> Plan:
         raise ValueError(
             f"config is {config}, but {device.name} is an AMD GPU; use None or {family}"
         )
-    _check_types(problem)
+    _check_types(problem, device)
     if problem.is_empty:
         return Plan(problem, device.name, None, "C is empty")
 
@@ -34,7 +34,7 @@ def make_plan(problem: Problem, device: Device, config: Config | None) -> Plan:
         inner = replace(inner, a=steps.loadable(inner.a, inner), b=steps.loadable(inner.b, inner))
         config, reason = choose(inner, device, config or family)
         inner = config.orient(inner)
-        if config.splits_through_workspace or not pieces.can_store(inner.c):
+        if config.splits_through_workspace or _needs_finish(inner):
             steps.multiply_through_workspace(inner, config)
         else:
             steps.multiply(inner, config)
@@ -55,14 +55,21 @@ def choose(problem: Problem, device: Device, wanted: Gfx) -> tuple[Gfx, str]:
     raise ValueError(f"config {wanted} cannot run {problem}: {reason}")
 
 
-def _check_types(problem: Problem) -> None:
-    inputs, output = problem.a.dtype, problem.c.dtype
-    if inputs not in (FP16, BF16, FP32, INT8) or problem.b.dtype != inputs:
-        raise TypeError(f"A is {inputs}; on AMD GPUs A and B must both be fp16, bf16, fp32 or int8")
-    if (inputs == INT8) != (output == INT32):
-        raise TypeError(f"C is {output}; on AMD GPUs int8 operands give int32")
-    if problem.is_scaled or problem.precision:
-        raise ValueError("on AMD GPUs, leave out scale_a, scale_b and precision")
+def _check_types(problem: Problem, device: Device) -> None:
+    device.check_encodings(problem.a.dtype, problem.b.dtype)
+    if problem.a.dtype.is_complex:
+        raise TypeError(f"A is {problem.a.dtype}; AMD GPUs take no complex types")
+    if problem.precision not in (None, "fast"):  # "fast" changes nothing: MFMA sums fp8 in fp32
+        raise ValueError(f"precision is {problem.precision!r}; on AMD GPUs, leave it out")
+
+
+def _needs_finish(problem: Problem) -> bool:
+    """Whether the epilogue is left to a second kernel, even if K is not split."""
+    # erf and exp in fp64 are too long to repeat for each of a thread's sums.
+    is_long = problem.c.dtype == FP64 and problem.activation not in (None, "relu")
+    # The scale of a single row looks like a tensor's, so it would need a library of its own.
+    has_scaled_vector = problem.is_scaled and min(problem.m, problem.n) == 1
+    return is_long or has_scaled_vector or not pieces.can_store(problem.c)
 
 
 class _Steps:
@@ -90,13 +97,25 @@ class _Steps:
         matrix = replace(self.copy(vector, ()), shape=matrix.shape, strides=(0, 1))
         return matrix.transposed if is_per_row else matrix
 
+    def aligned_scale(self, scale: Matrix | None, batch: tuple[int, ...]) -> Matrix | None:
+        if scale is None or instances.scale_kind(scale) == "tensor":
+            return scale
+        if scale.transposed.is_aligned_by_rows:
+            return scale
+        return self.copy(scale.transposed, stored_batch(scale, batch)).transposed
+
     def finish(self, problem: Problem, partials: Matrix, slices: int) -> None:
         self.launches.append(
             Launch("finish", self.elementwise, replace(problem, a=partials), slices)
         )
 
     def multiply(self, problem: Problem, config: Gfx) -> None:
-        problem = replace(problem, bias=problem.bias and self.aligned_bias(problem.bias))
+        problem = replace(
+            problem,
+            bias=problem.bias and self.aligned_bias(problem.bias),
+            scale_a=self.aligned_scale(problem.scale_a, problem.batch),
+            scale_b=self.aligned_scale(problem.scale_b, problem.batch),
+        )
         build = instances.gemm(problem, config)
         for piece in pieces.cut_output(problem, pieces.direct_limits(problem)):
             self.launches.append(Launch("gemm", build, piece))
@@ -106,12 +125,12 @@ class _Steps:
         length = pieces.slice_length(problem.k, config.split_k or 1, config.blk[2])
         slices = ceil_div(problem.k, length)
         parts = list(pieces.cut_output(problem, pieces.staged_limits(problem, slices)))
-        sum_type = BY_NAME[problem.a.dtype.accumulator]
+        sum_type = problem.a.dtype.sum_type
         sums = self.workspace.matrix(sum_type, parts[0].c.shape, (slices * parts[0].batch_count,))
         build = instances.gemm(Problem(problem.batch, problem.a, problem.b, sums), config)
         for part in parts:
             for product in _products(part, sums, length):
-                self.launches.append(Launch("gemm", build, product, scales=False))
+                self.launches.append(Launch("gemm", build, product, uses_alpha=False))
             self.finish(part, sums, slices)
 
 

@@ -15,9 +15,9 @@ def device(target, compute_units=8):
     return AmdDevice.of(f"emulated {target}", target, compute_units, l2_bytes=0)
 
 
-def describe(a, b, c, bias=None, alpha=1, beta=0, activation=None):
+def describe(a, b, c, bias=None, alpha=1, beta=0, activation=None, scales=(None, None)):
     options = {"reads_product": alpha != 0, "reads_c": beta != 0, "activation": activation}
-    return operands.describe(a, b, c, bias, out_dtype=None, **options)
+    return operands.describe(a, b, c, bias, *scales, out_dtype=None, **options)
 
 
 def span(tensor):
@@ -29,7 +29,8 @@ def span(tensor):
 
 
 def launch(gpu, target, plan, tensors, alpha, beta):
-    tensors = [*tensors, torch.full((plan.workspace_bytes,), 0xFF, dtype=torch.uint8)]
+    workspace = torch.full((plan.workspace_bytes,), 0xFF, dtype=torch.uint8)
+    tensors = [*tensors[:4], workspace, *tensors[4:]]
     gpu.power_on(f"{target}:sramecc+:xnack-")
     gpu.ranges += [span(tensor) for tensor in tensors if tensor is not None]
     try:
@@ -41,17 +42,31 @@ def launch(gpu, target, plan, tensors, alpha, beta):
     assert {each.stream for each in gpu.launched} == {STREAM}
 
 
-def run(gpu, target, a, b, c, bias=None, alpha=1, beta=0, activation=None, config=None, edit=None):
+def run(
+    gpu,
+    target,
+    a,
+    b,
+    c,
+    bias=None,
+    alpha=1,
+    beta=0,
+    activation=None,
+    scales=(None, None),
+    config=None,
+    edit=None,
+):
     """Check the result against float64, and return the plan. `edit` may damage the plan first."""
-    problem = describe(a, b, c, bias, alpha, beta, activation)
+    problem = describe(a, b, c, bias, alpha, beta, activation, scales)
     plan = hip.make_plan(problem, device(target), config)
     old_c = c.clone() if beta else None
     if not beta:
         poison(c)
-    launch(gpu, target, edit(plan) if edit else plan, (a, b, c, bias), alpha, beta)
+    launch(gpu, target, edit(plan) if edit else plan, (a, b, c, bias, *scales), alpha, beta)
     if not alpha:
         a, b = a[..., :0], b[..., :0]
-    check(c, a, b, alpha=alpha, beta=beta, old_c=old_c, bias=bias, activation=activation)
+    terms = {"bias": bias, "activation": activation, "scale_a": scales[0], "scale_b": scales[1]}
+    check(c, a, b, alpha=alpha, beta=beta, old_c=old_c, **terms)
     return plan
 
 

@@ -15,7 +15,9 @@ from .harness import describe, device, run
 from .variants import each_variant
 
 LDS_BYTES = {"gfx90a": 64 * 1024, "gfx942": 64 * 1024, "gfx950": 160 * 1024}
-MFMA_INPUT = {"fp16": "f16", "bf16": "bf16", "fp32": "f32", "int8": "i8"}
+MFMA_INPUT = {"fp16": "f16", "bf16": "bf16", "fp32": "f32", "fp64": "f64", "int8": "i8"}
+MFMA_INPUT |= {"e4m3fnuz": "fp8_fp8", "e5m2fnuz": "bf8_bf8"}
+MFMA_INPUT |= {"e4m3": "(fp8_fp8|f8f6f4)", "e5m2": "(bf8_bf8|f8f6f4)"}
 
 
 def ragged_shape(variant):
@@ -49,7 +51,8 @@ def test_machine_code_has_mfma_and_no_spills(rocm, variant, request):
     kernels = kernels_of(build, rocm).values()
     launchable = [kernel for kernel in kernels if kernel.metadata["group_segment_fixed_size"]]
     assert_no_spills(launchable, variant.target)
-    mfma = rf"v_mfma_[fi]32_\d+x\d+x\d+_?{MFMA_INPUT[variant.dtype.name]}"
+    multiplied = "fp16" if variant.b_dtype else variant.dtype.name
+    mfma = rf"v_mfma_[fi]\d+_\d+x\d+x\d+_?{MFMA_INPUT[multiplied]}"
     for kernel in launchable:
         opcodes = " ".join({instruction.opcode for instruction in kernel.code.values()})
         assert re.search(mfma, opcodes)

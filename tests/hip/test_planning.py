@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from simplegemm import configs, hip, nvidia
 from simplegemm.configs import Gfx90a, Gfx942, Sm90
 from simplegemm.core.device import for_target
-from simplegemm.core.dtypes import BF16, FP16, FP32, INPUTS, INT8
+from simplegemm.core.dtypes import BF16, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ, FP16, FP32, FP64, INT8
 from simplegemm.core.problem import Buffer, round_up
 
 from .harness import describe, device
@@ -94,6 +94,20 @@ def test_other_refusals_name_their_cause():
         nvidia.make_plan(dense(8, 8, 8), for_target("sm_90"), Gfx942())
 
 
+@pytest.mark.parametrize(
+    ("target", "dtype", "advice"),
+    [
+        ("gfx90a", E4M3, "fp16 or bf16"),
+        ("gfx90a", E5M2FNUZ, "fp16 or bf16"),
+        ("gfx942", E5M2, "e4m3fnuz .* or e5m2fnuz "),
+        ("gfx950", E4M3FNUZ, "e4m3 .* or e5m2 "),
+    ],
+)
+def test_an_fp8_encoding_that_the_card_lacks_is_refused_by_name(target, dtype, advice):
+    with pytest.raises(TypeError, match=rf"has no {dtype} \({dtype.torch}\); convert to {advice}"):
+        hip.make_plan(dense(8, 8, 8, dtype), device(target), None)
+
+
 def test_gfx90a_is_not_taken_for_hopper():
     assert configs.family_of(for_target("gfx90a")) == Gfx90a()
 
@@ -116,7 +130,7 @@ def problems(draw):
         return math.prod(batch) * (m * n + m * k + n * k) < 2**35
 
     batch, m, n, k = draw(st.tuples(batch, size, size, size).filter(fits_in_memory))
-    dtype = draw(st.sampled_from([each for each in INPUTS if each in (FP16, BF16, FP32, INT8)]))
+    dtype = draw(st.sampled_from([FP16, BF16, FP32, FP64, INT8, E4M3FNUZ]))
     layout = st.tuples(st.booleans(), st.sampled_from([0, 0, 1, 16]), st.sampled_from([1, 1, 1, 2]))
     a, b = (matrix((*batch, rows, k), dtype, *draw(layout)) for rows in (m, n))
     return describe(a, b, matrix((*batch, m, n), dtype.default_output, *draw(layout)))

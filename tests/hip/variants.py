@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from simplegemm.configs.gfx import BY_TARGET, INSTANCES
-from simplegemm.core.dtypes import BF16, BY_NAME, FP16, FP32, INT8, DType
+from simplegemm.core.device import for_target
+from simplegemm.core.dtypes import BF16, BY_NAME, E4M3FNUZ, FP16, FP32, FP64, INT8, DType
 
 
 class Variant(NamedTuple):
@@ -20,6 +21,8 @@ class Variant(NamedTuple):
     beta: float = 0
     bias: DType | None = None
     activation: str | None = None
+    scales: str = ""  # for A, then B: "t" for the tensor, "r" for each row, "-" for none
+    b_dtype: DType | None = None
 
     def __str__(self):
         return "-".join(str(field) for field in self if field)
@@ -37,19 +40,24 @@ class Variant(NamedTuple):
         a_major, b_major, c_major = self.layout
         return {
             "a": padded((*batch, m, k), self.dtype, a_major == "m"),
-            "b": padded((*batch, n, k), self.dtype, b_major == "n"),
+            "b": padded((*batch, n, k), self.b_dtype or self.dtype, b_major == "n"),
             "c": padded(
                 (*batch, m, n), self.out_dtype or self.dtype.default_output, c_major == "m"
             ),
             "bias": self.bias and random((n,), self.bias),
             "beta": self.beta,
             "activation": self.activation,
+            "scales": tuple(map(scale, self.scales or "--", [(*batch, m, 1), (*batch, n, 1)])),
         }
 
 
+def scale(kind, shape):
+    return None if kind == "-" else torch.rand(shape if kind == "r" else ()) + 0.5
+
+
 def random(shape, dtype):
-    if dtype.torch.is_floating_point:
-        return torch.randn(shape).to(dtype.torch)
+    if dtype.rounding:
+        return torch.randn(shape, dtype=dtype.torch if dtype.size > 1 else None).to(dtype.torch)
     return torch.randint(-128, 128, shape, dtype=dtype.torch)
 
 
@@ -57,7 +65,7 @@ def padded(shape, dtype, column_major=False):
     """A random matrix with aligned rows or columns, and NaN (or 99) around it."""
     *batch, rows, columns = shape
     rows, columns = (columns, rows) if column_major else (rows, columns)
-    filler = torch.nan if dtype.torch.is_floating_point else 99
+    filler = torch.nan if dtype.rounding else 99
     storage = torch.full((*batch, rows + 2, columns // 16 * 16 + 32), filler, dtype=dtype.torch)
     view = storage[..., 1 : rows + 1, :columns].copy_(random((*batch, rows, columns), dtype))
     return view.mT if column_major else view
@@ -71,6 +79,8 @@ ANY = Variant("gfx950", "any", FP16, out_dtype=FP32)
 ANY_FUSED = Variant("gfx942", "any", BF16, "knn", beta=2, bias=FP32, activation="gelu")
 SINGLE = Variant("gfx950", "mid", FP32)
 INTEGER = Variant("gfx942", "any", INT8)
+DOUBLE = Variant("gfx942", "mid", FP64, beta=3)
+SCALED = Variant("gfx942", "mid", E4M3FNUZ, bias=BF16, scales="rr")
 
 
 def every_instance():
@@ -86,12 +96,43 @@ def every_instance():
             epilogue = (0.5, output, activation) if activation else ()
             layout = layout if dtype.size == 2 else "kk" + layout[2]
             yield Variant(target, instance, dtype, layout, output, *epilogue)
+    yield from fp64_instances()
+    yield from fp8_instances()
+    yield Variant("gfx90a", "large", INT8, out_dtype=BF16, bias=FP32, scales="rt")
 
 
-VARIANTS = [LARGE, MID, ANY_FUSED, SINGLE, SKINNY, SKINNY_TRANSPOSED, ANY, INTEGER]
+def fp64_instances():
+    epilogues = cycle([(0, None, None), (3, None, None), (0.5, FP64, "relu"), (0, FP32, None)])
+    for instance, target in product(INSTANCES, BY_TARGET):
+        yield Variant(target, instance, FP64, "kkn", None, *next(epilogues))
+
+
+def fp8_instances():
+    """Both of a card's encodings, and the two mixed."""
+    epilogues = cycle(
+        [
+            {"scales": "tt"},
+            {"scales": "rr", "out_dtype": FP16, "bias": FP16, "layout": "kkm"},
+            {"scales": "-r", "out_dtype": FP32, "beta": 0.5},
+            {"scales": "rt", "bias": FP32, "activation": "gelu"},
+            {"out_dtype": FP32},
+        ]
+    )
+    for instance, target in product(INSTANCES, ["gfx942", "gfx950"]):
+        a, b = encodings = for_target(target).fp8
+        yield from (Variant(target, instance, dtype, **next(epilogues)) for dtype in encodings)
+        a, b = (a, b) if instance in ("large", "any") else (b, a)
+        yield Variant(target, instance, a, b_dtype=b, **next(epilogues))
+
+
+VARIANTS = [LARGE, MID, ANY_FUSED, SINGLE, SKINNY, SKINNY_TRANSPOSED, ANY, INTEGER, DOUBLE, SCALED]
 if os.environ.get("SIMPLEGEMM_TEST_EVERY_INSTANCE"):
     covered = {variant[:3] for variant in VARIANTS}
-    VARIANTS += [variant for variant in every_instance() if variant[:3] not in covered]
+    VARIANTS += [
+        variant
+        for variant in every_instance()
+        if variant[:3] not in covered or variant.scales or variant.b_dtype
+    ]
 
 each_variant = pytest.mark.parametrize(
     "variant", [pytest.param(variant, id=str(variant), marks=variant.group) for variant in VARIANTS]

@@ -21,6 +21,11 @@ class Operand:
     absolute: bool = False
     sign_extended: bool = False
 
+    @property
+    def is_literal(self):
+        """Whether it follows the instruction. Small integers and some floats are inline."""
+        return self.kind == "constant" and type(self.value) is int and not -16 <= self.value <= 64
+
 
 @dataclass(frozen=True)
 class Instruction:
@@ -33,6 +38,7 @@ class Instruction:
 
 @dataclass(frozen=True)
 class Kernel:
+    target: str
     entry: int
     code: dict[int, Instruction]  # by address
     arguments: list[tuple[int, int, str]]  # offset, size and kind
@@ -103,6 +109,7 @@ def read_kernels(library, target, tools):
         arguments = re.findall(r"\.offset: +(\d+)\s+\.size: +(\d+)\s+\.value_kind: +(\w+)", note)
         descriptor = descriptors.split(f".amdhsa_kernel {name}\n")[1].split(".end_amdhsa")[0]
         kernels[name] = Kernel(
+            target=target,
             entry=min(code),
             code=code,
             arguments=[(int(offset), int(size), kind) for offset, size, kind in arguments],

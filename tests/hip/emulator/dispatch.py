@@ -59,7 +59,7 @@ def run_wave(kernel, wave):
 
 
 def start_wave(kernel, memory, lds, arguments_address, block, first_thread):
-    wave = Wave(memory, lds)
+    wave = Wave(kernel.target, memory, lds)
     wave.vectors[0] = first_thread + np.arange(LANES)
     register = 0
     for name, count in USER_REGISTERS.items():

@@ -1,16 +1,23 @@
 """The v_ instructions: one value for each lane."""
 
+import ctypes
 import operator
 import re
 
 import numpy as np
 
+from . import fp8
 from .scalar_unit import COMPARISONS
 from .wave import LANES, TYPES, bits_of, to_lanes
 
 
 def fma(a, b, c):
     return a.astype(np.float64) * b + c
+
+
+# The math library's fp64 functions count on an fma that rounds once, and NumPy has none.
+C_FMA = ctypes.CFUNCTYPE(*[ctypes.c_double] * 4)(("fma", ctypes.CDLL("libm.so.6")))
+exact_fma = np.vectorize(C_FMA, otypes=[float])
 
 
 def saturate(dtype):
@@ -33,6 +40,10 @@ def to_bf16(values):
 
 def to_f16(values):
     return bits_of(values.astype(np.float16)).astype(np.uint32)
+
+
+def to_f16_towards_zero(values):
+    return to_f16(values) - (abs(values.astype(np.float16)) > abs(values))
 
 
 def truth_table(table, *inputs):
@@ -110,6 +121,21 @@ OPERATIONS_BY_TYPE = {
         "rcp_iflag_f32": np.reciprocal,
         "rndne_f32": np.rint,
     },
+    "f64 f64": {
+        "add_f64": operator.add,
+        "mul_f64": operator.mul,
+        "fma_f64": exact_fma,
+        "fmac_f64": exact_fma,
+        "rcp_f64": np.reciprocal,
+        "rndne_f64": np.rint,
+        # A division ends with these two. The last has both of its operands, so it divides them.
+        "div_fmas_f64": exact_fma,
+        "div_fixup_f64": lambda quotient, divisor, dividend: dividend / divisor,
+    },
+    "f64 f64 i32": {"ldexp_f64": np.ldexp},
+    "f64 f32": {"cvt_f64_f32": lambda a: a},
+    "f64 i32": {"cvt_f64_i32": lambda a: a},
+    "i32 f64": {"cvt_i32_f64": saturate(np.int32)},
     "f32 f32 i32": {"ldexp_f32": np.ldexp},
     "f32 f16": {"cvt_f32_f16": lambda a: a},
     "f16 f32": {"cvt_f16_f32": lambda a: a},
@@ -119,6 +145,9 @@ OPERATIONS_BY_TYPE = {
     "u32 f32": {
         "cvt_u32_f32": saturate(np.uint32),
         "cvt_pk_bf16_f32": lambda low, high: to_bf16(low) | to_bf16(high) << 16,
+        "cvt_pkrtz_f16_f32": lambda low, high: (
+            to_f16_towards_zero(low) | to_f16_towards_zero(high) << 16
+        ),
         "cvt_pk_f16_f32": lambda low, high: to_f16(low) | to_f16(high) << 16,
     },
     "u32 f16": {"pack_b32_f16": lambda low, high: to_f16(low) | to_f16(high) << 16},
@@ -176,8 +205,8 @@ def plain(wave, instruction):
     destination, modifiers = instruction.operands[0], instruction.modifiers
     assert "op_sel" not in modifiers
     sources = read_sources(wave, instruction, types)
-    if instruction.opcode == "v_fmac_f32":
-        sources.append(wave.vector(destination, "f32"))
+    if instruction.opcode.startswith("v_fmac_"):
+        sources.append(wave.vector(destination, result_type))
     result = operation(*sources).astype(TYPES[result_type])
     if modifiers.get("dst_sel") in FIELDS:
         keep = {"UNUSED_PAD": False, "UNUSED_PRESERVE": True}[modifiers["dst_unused"]]
@@ -267,6 +296,22 @@ def packed(wave, instruction):
     wave.set_lane_bytes(destination, np.column_stack(results).astype(np.float32))
 
 
+def scale_for_division(wave, instruction):
+    """Only operands near the ends of the range are scaled, and `div_fixup` needs none of it."""
+    destination, was_scaled, source, *_ = instruction.operands
+    wave.set_vector(destination, read(wave, source, "f64"))
+    wave.set_scalar(was_scaled, 0)
+
+
+def from_fp8(wave, instruction):
+    """The lowest byte of the source as fp32, or the lowest two into two registers."""
+    destination = instruction.operands[0]
+    assert instruction.modifiers.keys() <= {"src0_sel"}
+    (source,) = read_sources(wave, instruction, ["u32"])
+    codes = source.view(np.uint8).reshape(LANES, 4)[:, : destination.count]
+    wave.set_lane_bytes(destination, fp8.values(wave.target, instruction.opcode[-3:])[codes])
+
+
 def across_lanes(wave, instruction):
     destination, source, *lane = instruction.operands
     lane = wave.scalar(lane[0]) % LANES if lane else wave.active.argmax()
@@ -282,6 +327,8 @@ FAMILIES = {
     r"v_bitop3_b": bit_operation,
     r"v_(add|sub)[a-z]*_co_u32": add_with_carry,
     r"v_mad_[ui]64_[ui]32": wide_multiply_add,
+    r"v_div_scale_f64": scale_for_division,
+    r"v_cvt_(pk_)?f32_(fp|bf)8": from_fp8,
     r"v_fma_mix": mixed_fma,
     r"v_pk_(mov_b32|\w+_f32)": packed,
     r"v_(read|readfirst|write)lane_b32": across_lanes,

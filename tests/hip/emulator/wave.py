@@ -27,8 +27,8 @@ def bits_of(values):
 
 
 class Wave:
-    def __init__(self, memory, lds):
-        self.memory, self.lds = memory, lds
+    def __init__(self, target, memory, lds):
+        self.target, self.memory, self.lds = target, memory, lds
         self.scalars = [POISON] * 128
         self.vectors = np.full((512, LANES), POISON, np.uint32)
         self.scc = False
@@ -66,7 +66,9 @@ class Wave:
     def vector(self, operand, type_name):
         """Any operand, as one value for each lane."""
         dtype = TYPES[type_name]
-        if operand.kind != "v":
+        if type_name == "f64" and operand.is_literal:  # its 32 bits are the upper half
+            bits = np.full(LANES, operand.value % 2**32 << 32, np.uint64)
+        elif operand.kind != "v":
             bits = np.full(LANES, self.scalar(operand, f"u{type_name[1:]}"), f"u{dtype.itemsize}")
         elif dtype.itemsize == 8:
             bits = self.lane_bytes(operand).view(np.uint64)[:, 0]

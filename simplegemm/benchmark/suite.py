@@ -6,10 +6,12 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
+import torch
+from bs4.dammit import UnicodeDammit
 
 from .. import configs
 from ..core import dtypes
@@ -17,6 +19,7 @@ from ..core.dtypes import DType
 from .cases import Case
 
 MAX_BYTES = 2**20
+ENCODINGS = ["utf-8", "windows-1252"]  # tried in turn, unless a byte-order mark decides
 SEPARATORS = ",;\t|"
 SIZES = ("m", "n", "k")
 DEFAULTS = {
@@ -58,7 +61,8 @@ def read(path: Path) -> list[Row]:
         contents = file.read(MAX_BYTES + 1)
     if len(contents) > MAX_BYTES:
         raise ValueError(f"{path} is above the limit of {MAX_BYTES >> 20} MiB; split it")
-    lines = io.StringIO(str(from_bytes(contents).best() or ""), newline=None).readlines()
+    text = UnicodeDammit(contents, user_encodings=ENCODINGS).unicode_markup if contents else ""
+    lines = io.StringIO(text, newline=None).readlines()
     found = _find_header(lines)
     if found is None:
         raise ValueError(f"{path} has no header with the columns m, n and k; a suite is CSV text")
@@ -74,9 +78,13 @@ def read(path: Path) -> list[Row]:
 
 
 def parse_dtype(text: str) -> DType:
+    """Our name for a type, or any of PyTorch's."""
     name = text.strip().lower()
     if name in dtypes.BY_NAME:
         return dtypes.BY_NAME[name]
+    in_torch = vars(torch).get(name.removeprefix("torch."))
+    if isinstance(in_torch, torch.dtype) and in_torch in dtypes.BY_TORCH:
+        return dtypes.BY_TORCH[in_torch]
     raise ValueError(f"type {text!r} is unknown; use one of {', '.join(dtypes.BY_NAME)}")
 
 
@@ -132,12 +140,15 @@ def _row(cells: dict[str, str]) -> Row:
 
 
 def _whole_number(name: str, text: str) -> int:
-    match = re.fullmatch(r"\+?0*([1-9][0-9]{0,17})([.,]0+)?", text)
-    if not match or re.fullmatch(r"\+?[0-9]{1,3}[.,]000", text):  # 4.000 may be 4 or 4000
+    """Also as spreadsheets write them: 4096.0, 4096,00 and 1E+06."""
+    is_number = re.fullmatch(r"\+?0*[0-9]{1,18}([.,][0-9]{1,18})?([eE]\+?0*[0-9]{1,2})?", text)
+    may_be_thousands = re.fullmatch(r"\+?[0-9]{1,3}[.,]000", text)  # 4.000 may be 4 or 4000
+    value = Decimal(text.replace(",", ".")) if is_number and not may_be_thousands else 0
+    if value < 1 or value != int(value):
         raise ValueError(
             f"{name} is {text!r}; write a whole number from 1 up, with no thousands separator"
         )
-    return int(match[1])
+    return int(value)
 
 
 def _major(name: str, cells: dict[str, str], other: str) -> str:

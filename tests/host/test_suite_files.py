@@ -1,6 +1,8 @@
 import re
 
 import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
 
 from simplegemm.benchmark import suite
 from simplegemm.benchmark.cases import Case
@@ -28,6 +30,9 @@ def read(tmp_path):
 SAVED_FORMS = {
     "plain": TEXT,
     "bom": TEXT.encode("utf-8-sig"),
+    "windows-1252": TEXT.encode("windows-1252"),
+    "exponents": TEXT.replace("4096", "4.096E+03").replace(",16,", ",1.6e1,"),
+    "torch's names": TEXT.replace("bf16", "torch.bfloat16").replace("fp16", "half"),
     "utf-16 tabs": TEXT.replace(",", "\t").encode("utf-16"),
     "semicolons": "sep=;\n" + TEXT.replace(",", ";").replace("4096", "4096,00"),
     "crlf": TEXT.replace("\n", "\r\n"),
@@ -47,6 +52,15 @@ def test_files_as_people_save_them(read, form):
     assert [row.case for row in read(SAVED_FORMS[form])] == CASES
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@settings(max_examples=25, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(name=st.text(st.characters(categories=["Ll", "Lo", "Sm"], min_codepoint=128), min_size=1))
+@example(name="q→k")
+def test_a_name_in_unicode_is_never_garbled(read, encoding, name):
+    (row,) = read(f"class,m,n,k\n{name},1E+06,2,3\n".encode(encoding))
+    assert (row.group, row.case.m) == (name, 1_000_000)
+
+
 def test_only_sizes_are_required_and_a_config_may_hold_spaces(read):
     (row,) = read('k,n,m,options\n1,2,3,"config=Sm90(tile=(64, 64, 64), stages=3) beta=0.5"')
     config = Sm90(tile=(64, 64, 64), stages=3)
@@ -59,6 +73,9 @@ def test_only_sizes_are_required_and_a_config_may_hold_spaces(read):
         ("a,fp61,1,8,8,8,k,k,", "type 'fp61' is unknown"),
         ("a,,1,8,8,8,k,k,", "dtype is ''"),
         ("a,fp16,1,8.5,8,8,k,k,", "m is '8.5'"),
+        ("a,fp16,1,1.25E+01,8,8,k,k,", "m is '1.25E+01'"),
+        ("a,fp16,1,1E+999999999,8,8,k,k,", "m is '1E+999999999'"),
+        ("a,int64,1,8,8,8,k,k,", "type 'int64' is unknown"),
         ("a,fp16,1,8,0,8,k,k,", "n is '0'"),
         ("a,fp16,1,8,8,4.000,k,k,", "thousands separator"),
         ("a,fp16,1,8,8,9999999999,k,k,", "K is 9999999999"),

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..core.dtypes import BY_TORCH
+from ..core.dtypes import BY_TORCH, DType
 from ..frontend.reference import ACTIVATIONS
 from .bounds import sum_error
 
 BLOCK_ELEMENTS = 2**25  # of float64 at a time, so that the check fits wherever the problem does
+OPERAND_BLOCKS, RESULT_BLOCKS = 6, 18  # that the check holds at once
 STEEPEST_ACTIVATION = 1.13  # GELU's largest slope
 EPILOGUE_ROUNDINGS = 16
 
@@ -29,6 +30,12 @@ def poison(c: Tensor) -> Tensor:
     return c.fill_(-(2**31) if c.dtype == torch.int32 else math.nan)
 
 
+def peak_bytes(dtype: DType, operand_block: int, result_block: int | None = None) -> int:
+    """The most memory that `check` takes, if its blocks have so many elements."""
+    elements = OPERAND_BLOCKS * operand_block + RESULT_BLOCKS * (result_block or operand_block)
+    return elements * (16 if dtype.is_complex else 8)
+
+
 @torch.no_grad()
 def check(
     c: Tensor,
@@ -43,6 +50,7 @@ def check(
     scale_a: Tensor | None = None,
     scale_b: Tensor | None = None,
     precision: str | None = None,
+    block_elements: int | None = None,
 ) -> Error:
     """Raise WrongResultError unless every element of C is within its bound.
 
@@ -54,11 +62,12 @@ def check(
     if not k:  # with no product, the scales are not read
         scale_a = scale_b = None
     error_squares = exact_squares = worst = 0.0
-    for rows, columns in _blocks(c, k):
-        a_part, b_part = a[..., rows, :k].to(wide), b[..., columns, :k].to(wide).mT
+    budget = max(1, (block_elements or BLOCK_ELEMENTS) // max(1, math.prod(c.shape[:-2])))
+    depth = max(1, min(k, budget))
+    for rows, columns in blocks(c, depth, budget):
+        sums, squares = _sums(a[..., rows, :k], b[..., columns, :k], depth, wide)
         factor = _of_rows(scale_a, rows, a) * _of_rows(scale_b, columns, b).mT * alpha
-        exact = factor * (a_part @ b_part)
-        norm = abs(factor) * (a_part.abs().square() @ b_part.abs().square()).sqrt()
+        exact, norm = factor * sums, abs(factor) * squares.sqrt()
         magnitude = exact.abs()
         bound = sum_error(dtype, precision, k, magnitude, norm)
         terms = [] if bias is None else [bias[columns].to(wide)]
@@ -93,6 +102,16 @@ def check(
     return Error(math.sqrt(error_squares / exact_squares) if exact_squares else 0.0, worst)
 
 
+def _sums(a: Tensor, b: Tensor, depth: int, wide: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Of the terms, and of their squares. K is taken `depth` terms at a time."""
+    sums = squares = torch.zeros((), dtype=torch.float64, device=a.device)
+    for a_part, b_part in zip(a.split(depth, -1), b.split(depth, -1), strict=True):
+        a_part, b_part = a_part.to(wide), b_part.to(wide).mT
+        sums = sums + a_part @ b_part
+        squares = squares + a_part.abs().square() @ b_part.abs().square()
+    return sums, squares
+
+
 def _of_rows(scale: Tensor | None, rows: slice, operand: Tensor) -> Tensor:
     """The scales of these rows, as a column."""
     if scale is None:
@@ -102,12 +121,12 @@ def _of_rows(scale: Tensor | None, rows: slice, operand: Tensor) -> Tensor:
     return scale.expand(*scale.shape[:-2], operand.shape[-2], 1)[..., rows, :].double()
 
 
-def _blocks(c: Tensor, k: int) -> list[tuple[slice, slice]]:
+def blocks(c: Tensor, k: int, budget: int) -> list[tuple[slice, slice]]:
+    """Rows and columns that take at most `budget` elements of each matrix of A, B and C."""
     if c.numel() == 0:
         return []
     m, n = c.shape[-2:]
-    budget = max(1, BLOCK_ELEMENTS // math.prod(c.shape[:-2]))
-    height = max(1, min(m, budget // max(k, 1), max(math.isqrt(budget), budget // n)))
+    height = max(1, min(m, budget // k, max(math.isqrt(budget), budget // n)))
     width = max(1, budget // max(k, height))
     return [
         (slice(top, top + height), slice(left, left + width))

@@ -1,12 +1,14 @@
 """Rates from times, and the card's peak."""
 
 import math
+from functools import cache
 
 import pynvml
 import torch
 
 from ..core.device import Device, describe
 from ..core.problem import ceil_div
+from . import nvml
 from .cases import Case
 from .check import WrongResultError
 
@@ -61,13 +63,12 @@ def current_peak_tflops(case: Case) -> float | None:
     return peak_tflops(case, describe(index), max_megahertz(index))
 
 
+@cache
 def max_megahertz(index: int) -> int | None:
     """From NVML: CUDA reports the advertised boost clock, which cards exceed."""
+    handle = nvml.find(index).handle
     try:
-        pynvml.nvmlInit()
-        uuid = torch.cuda.get_device_properties(index).uuid
-        gpu = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
-        return pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_SM)
+        return handle and pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_SM)
     except pynvml.NVMLError:
         return None
 

@@ -74,8 +74,13 @@ class Job:
         return self.a.columns if self.a.op == "OP_N" else self.a.rows
 
     @property
+    def is_strided(self) -> bool:
+        """As in CoralGemm, `strided` wins over `batched`, but `lt` has no strided call."""
+        return "strided" in self.words and "lt" not in self.words
+
+    @property
     def is_one_call(self) -> bool:
-        return not self.words.isdisjoint(("batched", "strided"))
+        return self.is_strided or "batched" in self.words
 
     @property
     def flops_per_call(self) -> int:
@@ -146,7 +151,8 @@ def parse(arguments: Sequence[str], vendor: bool = False) -> Job:
             )
     if batch_count > MAX_SEQUENCE and not job.is_one_call:
         raise ValueError(
-            f"BATCH_COUNT is {batch_count}; the limit is {MAX_SEQUENCE:,} unless it is `strided`"
+            f"BATCH_COUNT is {batch_count}; the limit is {MAX_SEQUENCE:,} unless it is one call: "
+            "`batched`, or `strided` without `lt`"
         )
     return job
 

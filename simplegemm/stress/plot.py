@@ -5,6 +5,7 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from ..benchmark.plot import save_figure
 from .record import Record
 
 PANELS = {"celsius": "Temperature (°C)", "watts": "Power (W)", "megahertz": "Clock (MHz)"}
@@ -32,4 +33,4 @@ def save(records: list[Record], title: str, path: Path) -> None:
     figure.supxlabel("Seconds", fontsize="medium")
     if len(records) <= MAX_LEGEND_ENTRIES:
         rates.legend(fontsize="small", ncols=2, frameon=False)
-    figure.savefig(path, dpi=150)
+    save_figure(figure, path)

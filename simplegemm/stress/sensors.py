@@ -1,12 +1,10 @@
 """A GPU's temperature, power, clock and reasons for slowing down, through NVML."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import pynvml
-import torch
 
 THROTTLE_REASONS = {
     "power cap": pynvml.nvmlClocksThrottleReasonSwPowerCap,
@@ -30,12 +28,8 @@ class Reading:
 
 
 class Sensors:
-    def __init__(self, uuid: str) -> None:
-        self.handle = None
-        if not torch.version.hip:
-            with contextlib.suppress(pynvml.NVMLError):
-                pynvml.nvmlInit()
-                self.handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
 
     def read(self) -> Reading:
         milliwatts = self._ask(pynvml.nvmlDeviceGetPowerUsage)

@@ -8,12 +8,13 @@ from functools import partial
 
 import torch
 
-from ..benchmark import peers
+from ..benchmark import nvml, peers
 from ..benchmark.timing import Work
 from ..frontend import api, operands
 from ..frontend.arrays import Tensors
 from .job import Job
-from .matrices import Batch, allocate, check_memory
+from .matrices import Batch, allocate
+from .memory import Allowance, allowances
 from .sensors import Sensors
 from .verifier import Mismatch, Verifier
 
@@ -36,11 +37,11 @@ class Gpu:
 class Worker:
     """`start` queues an iteration on the worker's own stream, and `finish` waits for it."""
 
-    def __init__(self, job: Job, index: int, first: "Worker | None") -> None:
-        properties = torch.cuda.get_device_properties(index)
-        self.gpu = Gpu(socket.gethostname(), index, properties.name, f"GPU-{properties.uuid}")
-        self.sensors = Sensors(self.gpu.uuid)
-        self.job, self.first = job, first
+    def __init__(self, job: Job, index: int, allowance: Allowance, first: "Worker | None") -> None:
+        card, model = nvml.find(index), torch.cuda.get_device_properties(index).name
+        self.gpu = Gpu(socket.gethostname(), index, model, card.uuid)
+        self.sensors = Sensors(card.handle)
+        self.job, self.allowance, self.first = job, allowance, first
         self.batches: list[Batch] = []
 
     def warm_up(self) -> None:
@@ -48,10 +49,10 @@ class Worker:
         job, device = self.job, torch.device("cuda", self.gpu.index)
         self.stream = torch.cuda.Stream(device)
         with torch.cuda.stream(self.stream):
-            self.batches = [self._batch(which, device) for which in range(3)]
+            a, b, c = self.batches = [self._batch(which, device) for which in range(3)]
             self.stream.synchronize()  # other workers may share these
-            self.verifier = Verifier(job, *self.batches)
-            self.calls = calls_of(job, *self.batches)
+            self.verifier = Verifier(job, a, b, c, self.allowance)
+            self.calls = calls_of(job, a, b, c)
             if job.vendor:
                 peers.try_once(self.calls[0])
             self.calls[0]()  # compiles, which must not count as time on the GPU
@@ -62,6 +63,7 @@ class Worker:
             self._multiply()
             self.verifier.accept_first_result()
             self.stream.synchronize()
+        torch.cuda.empty_cache()  # what the check used
         self.patience = HANG_SECONDS + HANG_FACTOR * sum(self._microseconds()) / 1e6
 
     def start(self) -> None:
@@ -106,16 +108,17 @@ class Worker:
 def make_workers(job: Job, indices: list[int]) -> list[Worker]:
     """Refuses a job that cannot run, before any work."""
     torch.cuda.empty_cache()
-    check_memory(job, indices, 0)
+    allowed = allowances(job, indices, 0)
     if not job.vendor:
         count = job.batch_count if job.is_one_call else 1
         shapes = (allocate(each, count, torch.device("meta"), job) for each in job.operands)
         (call,) = _arguments(job, *shapes)
         problem = operands.describe(*call, reads_c=job.coefficients[1] != 0)
         plans = [api.make_plan(problem, index, None) for index in indices]
-        check_memory(job, indices, max(plan.workspace_bytes for plan in plans))
-    first = Worker(job, indices[0], None)
-    return [first, *(Worker(job, index, first) for index in indices[1:])]
+        allowed = allowances(job, indices, max(plan.workspace_bytes for plan in plans))
+    first = Worker(job, indices[0], allowed[0], None)
+    others = zip(indices[1:], allowed[1:], strict=True)
+    return [first, *(Worker(job, index, allowance, first) for index, allowance in others)]
 
 
 def _arguments(job: Job, a: Batch, b: Batch, c: Batch) -> list[Tensors]:

@@ -14,6 +14,7 @@ from simplegemm import cli, configs
 from simplegemm.frontend import api
 from simplegemm.stress import job as jobs
 from simplegemm.stress import worker
+from simplegemm.stress.memory import Allowance
 
 from .harness import supports
 
@@ -94,8 +95,10 @@ def write_a_nan(c):
     c[40, 30] = torch.nan
 
 
+@pytest.mark.parametrize("copies_c", [True, False])
 @pytest.mark.parametrize("fault", [flip_a_bit, write_a_nan])
-def test_one_wrong_element_is_caught(stress, monkeypatch, tmp_path, fault):
+def test_one_wrong_element_is_caught(stress, monkeypatch, tmp_path, fault, copies_c):
+    monkeypatch.setattr(worker, "allowances", lambda *_: [Allowance(copies_c, 2**16)])
     gemm, calls, log = api.gemm, itertools.count(), tmp_path / "log.json"
     second_call_after_warm_up = 1 + 3 + 1
 

@@ -10,12 +10,15 @@ import torch
 
 from simplegemm import cli
 from simplegemm.stress import matrices, worker
+from simplegemm.stress.memory import Allowance
 from simplegemm.stress.sensors import Reading
 from simplegemm.stress.verifier import Verifier
 
 
 class CpuWorker:
     """The real matrices, calls and verifier, on the reference path."""
+
+    allowance = Allowance(copies_c=True, block_elements=2**20)
 
     def __init__(self, job, index, disturb):
         self.job, self.disturb, self.iteration = job, disturb, 0
@@ -26,7 +29,7 @@ class CpuWorker:
     def warm_up(self):
         job, cpu = self.job, torch.device("cpu")
         batches = [matrices.allocate(each, job.batch_count, cpu, job) for each in job.operands]
-        self.c, self.verifier = batches[2].matrices, Verifier(job, *batches)
+        self.c, self.verifier = batches[2].matrices, Verifier(job, *batches, self.allowance)
         self.calls = worker.calls_of(job, *batches)
         self.start()
         self.verifier.accept_first_result()

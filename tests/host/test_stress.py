@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 from simplegemm.core.device import for_target
 from simplegemm.stress import job as jobs
-from simplegemm.stress import matrices
 
 FP32 = "R_32F R_32F R_32F R_32F"
 SIZES = "5 6 7 9 8 10 2"
@@ -49,7 +48,10 @@ def test_output_has_coralgemms_columns(stress):
     assert result.status == 0 and "PASS" in result.err and "power cap" in result.err
 
 
-@pytest.mark.parametrize(("word", "products"), [("ex", 1), ("strided", 3), ("batched", 3)])
+@pytest.mark.parametrize(
+    ("word", "products"),
+    [("ex", 1), ("strided", 3), ("batched", 3), ("strided lt", 1), ("batched lt", 3)],
+)
 def test_a_span_of_zero_is_one_row(stress, word, products):
     result = stress(*line("C_32F " * 4, sizes="50 50 50 50 50 50 3", rest=f"0 {word}"), gpus=1)
     gflops, _ = result.out.split()
@@ -168,7 +170,7 @@ def test_words_that_cannot_be_honoured_say_so(stress):
         (line(rest="nan"), "time span is 'nan'"),
         (line(rest=""), "TIME_SPAN is missing"),
         (line(rest="1 --seconds 1"), "pass it alone"),
-        (line(rest="1 --venodr"), "no option '--venodr'"),
+        (line(rest="1 --venodr"), "No such option: --venodr"),
         (line(ops="OP_N T"), "OP_B is 'T'"),
         (line("R_16F R_16B R_32F R_32F"), "only R_8B and R_8F can be mixed"),
         (line("R_8F R_8F R_8F R_32F"), "R_8F gives R_16B or R_16F or R_32F"),
@@ -178,18 +180,6 @@ def test_words_that_cannot_be_honoured_say_so(stress):
 )
 def test_bad_lines_are_refused(refusal, arguments, reason):
     assert reason in refusal(*arguments)
-
-
-@pytest.mark.parametrize(("word", "place"), [("ex", "on cuda:0"), ("hostA", "host memory")])
-def test_a_problem_larger_than_memory_is_refused(gpu, refusal, word, place):
-    assert place in refusal(*line(sizes="900000 6 900000 900000 6 900000 64", rest=f"1 {word}"))
-
-
-def test_a_shared_matrix_is_counted_once(gpu):
-    sizes = "100000 6 100000 100000 6 100000 1"
-    matrices.check_memory(jobs.parse(line(sizes=sizes, rest="1 sharedA")[1:]), [0, 0, 0], 0)
-    with pytest.raises(MemoryError):
-        matrices.check_memory(jobs.parse(line(sizes=sizes)[1:]), [0, 0, 0], 0)
 
 
 def test_the_full_load_suits_the_gpu():

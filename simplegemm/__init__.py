@@ -1,5 +1,9 @@
 """Fast matrix multiplication for GPUs: `gemm(A, B)` is A @ B.T, with B stored as N x K."""
 
+from .core import startup
+
+startup.end_quietly_on_ctrl_c()
+
 from . import configs
 from .frontend.api import gemm, plan
 from .torch_ops.autograd import linear, matmul

@@ -43,8 +43,6 @@ def stress(
     plot: PlotPath = None,
 ) -> None:
     """Repeat one product on every GPU, verify each result, and name the slow or faulty GPU."""
-    if unknown := [word for word in line or () if word.startswith("--")]:
-        raise ValueError(f"there is no option {unknown[0]!r} (see simplegemm stress --help)")
     if line and seconds is not None:
         raise ValueError("--seconds picks its own problem; pass it alone, or use TIME_SPAN")
     job = jobs.parse(line or [], vendor) if seconds is None else None

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ..core.documents import Format
+from ..core.documents import Format, replacing
 
 FORMAT = Format("simplegemm-ladder", 1)
 COLOURS = {"step": "#0072b2", "library": "#009e73", "peer": "#7f7f7f"}
@@ -48,4 +48,5 @@ class Ladder:
         axes.margins(x=0.25, y=0.02)
         axes.set_xlabel(f"TFLOPS (share of {self.peer})")
         axes.set_title(f"{self.problem} on {self.gpu}")
-        figure.savefig(path, dpi=120)
+        with replacing(path) as draft:
+            figure.savefig(draft, format=path.suffix[1:], dpi=120)

@@ -6,8 +6,11 @@ startup.end_quietly_on_ctrl_c()
 
 from . import configs
 from .frontend.api import gemm, plan
+from .frontend.released import alias_released_modules
 from .torch_ops.autograd import linear, matmul
 from .torch_ops.layers import switch_layers
 
 __all__ = ["configs", "gemm", "linear", "matmul", "plan", "switch_layers"]
 __version__ = "0.1.0"
+
+alias_released_modules()

@@ -12,7 +12,6 @@ from ..core.dtypes import FP8, FP32, INPUTS, INT8, INT32, DType
 from ..core.plans import Plan
 from ..core.problem import MAX_SIZE, Problem
 from ..frontend import api, operands
-from ..frontend.arrays import Tensors
 from . import peers
 from .check import Error, check, poison
 from .timing import Work
@@ -169,7 +168,9 @@ class Case:
 
     def peer(self, data: Operands) -> Work:
         """The same result from the vendor's BLAS, in a single call where PyTorch has one."""
-        return peers.work(Tensors(*data), self.alpha, self.beta, self.activation, self.precision)
+        return peers.work(
+            peers.Tensors(*data), self.alpha, self.beta, self.activation, self.precision
+        )
 
     def verify(self, data: Operands, work: Work | None = None) -> Error:
         """Run once into a poisoned C, and compare with float64."""

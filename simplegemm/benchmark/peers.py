@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..frontend.arrays import Tensors
 from ..frontend.reference import ACTIVATIONS
 from .timing import Work
 
@@ -16,6 +15,15 @@ PEER = "hipBLAS" if torch.version.hip else "cuBLAS"
 
 class NoPeerError(ValueError):
     """PyTorch has no call for this problem."""
+
+
+class Tensors(NamedTuple):
+    a: Tensor
+    b: Tensor
+    c: Tensor | None
+    bias: Tensor | None = None
+    scale_a: Tensor | None = None
+    scale_b: Tensor | None = None
 
 
 def work(

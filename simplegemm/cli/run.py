@@ -15,7 +15,7 @@ from ..benchmark.cases import Case
 from ..benchmark.peers import PEER
 from ..core.documents import Format
 from ..frontend import reference
-from ..frontend.arrays import Tensors
+from ..frontend.arrays import as_tensors
 from .options import (
     BDTypeName,
     ConfigText,
@@ -105,7 +105,7 @@ def _on_cpu(case: Case, iters: int) -> dict[str, Any]:
     problem, data = case.problem(), case.operands("cpu")
 
     def work() -> None:  # not `gemm`, which sends host operands to a GPU if there is one
-        data.c.copy_(reference.gemm(problem, Tensors(*data), 1.0, 0.0))
+        data.c.copy_(reference.gemm(problem, as_tensors(*data), 1.0, 0.0))
 
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # already announced
         error = case.verify(data, work)

@@ -58,7 +58,7 @@ def kernel_family(config: Config, problem: Problem) -> Config:
     dtype = problem.a.dtype
     if not isinstance(config, Sm75 | Sm80 | Sm89 | Sm90):
         return config
-    if (dtype == FP32 and problem.precision is None) or (dtype == FP64 and config.turing):
+    if (dtype == FP32 and not problem.precision) or (dtype == FP64 and config.turing):
         family: Config = Simt(sm75=config.turing)
     elif dtype == FP64 and isinstance(config, Sm90):
         family = Sm80()  # wgmma has no fp64

@@ -6,7 +6,8 @@ from typing import ClassVar, NamedTuple, Self
 
 from ..core.device import Device
 from ..core.dtypes import FP64, DType
-from ..core.problem import VECTOR_BYTES, Matrix, Problem, ceil_div
+from ..core.operand import VECTOR_BYTES, Operand
+from ..core.problem import Problem, ceil_div
 from ..core.rewrite import swap, with_row_major_c
 from .base import MAX_PARTIAL_SUM_BYTES, Config
 
@@ -152,7 +153,7 @@ def family_of(device: Device) -> Gfx:
     return BY_TARGET[device.target]()
 
 
-def pitch_bytes(matrix: Matrix) -> int:
+def pitch_bytes(matrix: Operand) -> int:
     """What each row adds to the offsets and sizes that CK works out."""
     return max(matrix.strides[0], matrix.shape[1]) * matrix.dtype.size
 
@@ -161,7 +162,7 @@ def fewest_splits(problem: Problem) -> int:
     return ceil_div(problem.k * problem.a.dtype.size, MAX_SLICE_BYTES)
 
 
-def _is_whole_vectors(matrix: Matrix) -> bool:
+def _is_whole_vectors(matrix: Operand) -> bool:
     return matrix.is_aligned_by_rows and matrix.shape[1] * matrix.dtype.size % VECTOR_BYTES == 0
 
 

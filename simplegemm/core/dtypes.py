@@ -1,11 +1,24 @@
 """The element types: one row each."""
 
 from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
 
 import torch
 
 
-@dataclass(frozen=True, repr=False)
+class Precision(StrEnum):
+    NATIVE = ""  # the type's own accuracy, which callers name None or "ieee"
+    TF32 = "tf32"
+    FP16X3 = "fp16x3"
+    FAST = "fast"  # fp8 with the whole sum left to the tensor cores
+
+    @classmethod
+    def named(cls, name: str | None) -> "Precision":
+        return cls.NATIVE if name in (None, "ieee") else cls(name)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class DType:
     name: str
     torch: torch.dtype
@@ -15,9 +28,17 @@ class DType:
     accumulator: str = "fp32"
     precisions: tuple[str, ...] = ()  # what `precision` may be, besides None
 
-    @property
+    @cached_property
+    def bits(self) -> int:
+        return 8 * self.torch.itemsize
+
+    @cached_property
     def size(self) -> int:
-        return self.torch.itemsize
+        """In bytes, for code that needs each element to have an address of its own."""
+        return self.bytes(1)
+
+    def bytes(self, count: int) -> int:
+        return -(-count * self.bits // 8)
 
     @property
     def default_output(self) -> "DType":
@@ -69,9 +90,9 @@ INPUTS = tuple(dtype for dtype in BY_NAME.values() if dtype.outputs)
 BIASES = (FP16, BF16, FP32, FP64)
 
 
-def promotes(dtype: DType, precision: str | None) -> bool:
+def promotes(dtype: DType, precision: Precision) -> bool:
     """Whether tensor cores make only short sums, for CUDA cores to add up in fp32."""
-    return precision == "fp16x3" or (dtype in FP8 and precision != "fast")
+    return precision == Precision.FP16X3 or (dtype in FP8 and precision != Precision.FAST)
 
 
 def biases_for(output: DType) -> tuple[DType, ...]:

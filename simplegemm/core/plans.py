@@ -10,8 +10,8 @@ from .rewrite import HostLoop
 if TYPE_CHECKING:
     from ..configs import Config
 
-# Takes the addresses (in the order of `Buffer`), alpha, beta and a raw stream. The scalars are
-# floats, unless C is complex.
+# Takes the addresses (in the order of `roles.BUFFERS`), alpha, beta and a raw stream. The scalars
+# are floats, unless C is complex.
 Launcher = Callable[[list[int], Any, Any, int], None]
 
 
@@ -37,18 +37,18 @@ class Plan:
         if len(launchers) == 1 and not self.host_loop.sizes:
             return launchers[0]
 
-        def run_steps(addresses: list[int], alpha: float, beta: float, stream: int) -> None:
+        def run_steps(addresses: list[int], alpha: complex, beta: complex, stream: int) -> None:
             for launch in launchers:
                 launch(addresses, alpha, beta, stream)
 
-        def run_loop(addresses: list[int], alpha: float, beta: float, stream: int) -> None:
+        def run_loop(addresses: list[int], alpha: complex, beta: complex, stream: int) -> None:
             for own in self.host_loop.moved(addresses):
                 run_steps(own, alpha, beta, stream)
 
         return run_loop if self.host_loop.sizes else run_steps
 
     def __str__(self) -> str:
-        rows = [("problem", self.problem), ("device", self.device_name)]
+        rows: list[tuple[str, object]] = [("problem", self.problem), ("device", self.device_name)]
         rows += [("config", self.config)] if self.config else []
         rows += [("why", self.reason), *(("launch", step) for step in self.steps)]
         if self.host_loop.sizes:

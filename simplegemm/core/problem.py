@@ -1,102 +1,57 @@
 """The hashable description of one GEMM: sizes, types and strides, but no addresses."""
 
 import math
-from dataclasses import dataclass, replace
-from enum import IntEnum
+from collections.abc import Callable
+from typing import NamedTuple
 
-from .dtypes import DType
+from .dtypes import Precision
+from .epilogue import ACTIVATIONS, Epilogue, Scalar
+from .operand import VECTOR_BYTES, Operand
 
-ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu")
-VECTOR_BYTES = 16  # the widest load, and the alignment that TMA needs
+__all__ = ["ACTIVATIONS", "MAX_SIZE", "VECTOR_BYTES", "Problem", "ceil_div", "round_up"]
+
 MAX_SIZE = 2**31 - 2**16  # of M, N, K and the batch: rounded up to tiles, they still fit an int32
 
 
-class Buffer(IntEnum):
-    """Positions in the list of addresses that a call hands to its plan."""
-
-    A = 0
-    B = 1
-    C = 2
-    BIAS = 3
-    WORKSPACE = 4
-    SCALE_A = 5
-    SCALE_B = 6
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """Where a batch of matrices lies. Strides count elements, and are 0 along a size of 1."""
-
-    dtype: DType
-    shape: tuple[int, int]
-    strides: tuple[int, int]
-    batch_strides: tuple[int, ...]
-    alignment: int  # of the first element, in bytes, up to VECTOR_BYTES
-    buffer: Buffer
-    offset: int = 0  # bytes from the buffer's address
-    conjugated: bool = False  # the values are the conjugates of what memory holds
-
-    @property
-    def transposed(self) -> "Matrix":
-        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
-
-    @property
-    def is_aligned_by_rows(self) -> bool:
-        """Whether every row is contiguous and starts on a 16-byte boundary."""
-        steps = (self.strides[0], *self.batch_strides)
-        return (
-            (self.strides[1] == 1 or self.shape[1] == 1)
-            and self.alignment == VECTOR_BYTES
-            and all(step * self.dtype.size % VECTOR_BYTES == 0 for step in steps)
-        )
-
-    @property
-    def has_whole_vectors(self) -> bool:
-        """Whether rows can be written 16 bytes at a time, as TMA does. Workspace is padded."""
-        ends_evenly = self.shape[1] * self.dtype.size % VECTOR_BYTES == 0
-        return self.is_aligned_by_rows and (ends_evenly or self.buffer == Buffer.WORKSPACE)
-
-    @property
-    def is_aligned(self) -> bool:
-        return self.is_aligned_by_rows or self.transposed.is_aligned_by_rows
-
-    @property
-    def is_row_major(self) -> bool:
-        """Whether memory is better walked along rows than along columns."""
-        if self.is_aligned:
-            return self.is_aligned_by_rows
-        between_rows, along_row = (stride or math.inf for stride in self.strides)
-        return along_row <= between_rows
-
-    @property
-    def pitch_bytes(self) -> int:
-        """From one row to the next, or from one column to the next if those are contiguous."""
-        return self.strides[0 if self.is_row_major else 1] * self.dtype.size
-
-
-@dataclass(frozen=True)
-class Problem:
-    """C = activation(alpha * (scale_a * A) @ (scale_b * B).T + beta * C + bias).
-
-    `alpha=0` arrives as K = 0.
-    """
+class Problem(NamedTuple):
+    """C = epilogue(A @ B.T). `alpha=0` arrives as K = 0."""
 
     batch: tuple[int, ...]
-    a: Matrix  # M x K
-    b: Matrix  # N x K
-    c: Matrix  # M x N
-    bias: Matrix | None = None  # M x N, with a zero stride
-    reads_c: bool = False
-    activation: str | None = None
-    scale_a: Matrix | None = None  # M x 1
-    scale_b: Matrix | None = None  # N x 1
-    precision: str | None = None  # None: the type's default, which for fp32 is "ieee"
+    a: Operand  # M x K
+    b: Operand  # N x K
+    c: Operand  # M x N
+    epilogue: Epilogue = Epilogue(Scalar.ALPHA)
+    precision: Precision = Precision.NATIVE
+    batch_invariant: bool = False  # a row of C must not depend on how many others there are
+
+    def operands(self) -> list[tuple[Operand, str]]:
+        """Every operand, scale and epilogue input, with its axes: "mk", "nk" or "mn"."""
+        found = [(self.a, "mk"), (self.b, "nk"), (self.c, "mn")]
+        found += [(operand.scale, axes) for operand, axes in found if operand.scale]
+        return found + [(operand, "mn") for operand in self.epilogue.inputs.values()]
+
+    def map(self, change: Callable[[Operand, str], Operand], batch: tuple[int, ...]) -> "Problem":
+        """The problem of this batch, with `change` applied to each of `operands()`."""
+
+        def changed(operand: Operand, axes: str) -> Operand:
+            scale = operand.scale and change(operand.scale, axes)
+            return change(operand, axes)._replace(scale=scale)
+
+        inputs: dict = {name: change(each, "mn") for name, each in self.epilogue.inputs.items()}
+        a, b, c = changed(self.a, "mk"), changed(self.b, "nk"), change(self.c, "mn")
+        return self._replace(batch=batch, a=a, b=b, c=c, epilogue=self.epilogue._replace(**inputs))
+
+    def plain_product(self, a: Operand, b: Operand, c: Operand) -> "Problem":
+        """Of these operands, with no epilogue."""
+        a, b = a._replace(scale=None), b._replace(scale=None)
+        return self._replace(a=a, b=b, c=c, epilogue=Epilogue())
 
     @property
-    def batched(self) -> dict[str, Matrix]:
-        """The matrices that have batch strides, by their field's name."""
-        names = ("a", "b", "c", "scale_a", "scale_b")
-        return {name: matrix for name in names if (matrix := getattr(self, name))}
+    def vectors(self) -> dict[str, Operand]:
+        """Those of `roles.VECTORS` that are given, as M x N operands with a zero stride."""
+        scales = {"scale_a": self.a.scale, "scale_b": self.b.scale and self.b.scale.transposed}
+        given = {name: each._replace(shape=self.c.shape) for name, each in scales.items() if each}
+        return self.epilogue.inputs | given
 
     @property
     def m(self) -> int:
@@ -119,12 +74,32 @@ class Problem:
         return self.batch_count * self.m * self.n == 0
 
     @property
+    def reads_c(self) -> bool:
+        return self.epilogue.beta != Scalar.ZERO
+
+    @property
+    def bias(self) -> Operand | None:
+        return self.epilogue.bias
+
+    @property
+    def activation(self) -> str | None:
+        return self.epilogue.activation
+
+    @property
+    def scale_a(self) -> Operand | None:
+        return self.a.scale
+
+    @property
+    def scale_b(self) -> Operand | None:
+        return self.b.scale
+
+    @property
     def is_scaled(self) -> bool:
-        return self.scale_a is not None or self.scale_b is not None
+        return bool(self.a.scale or self.b.scale)
 
     @property
     def is_fused(self) -> bool:
-        return self.reads_c or self.bias is not None or self.activation is not None
+        return bool(self.reads_c or self.activation or self.epilogue.inputs)
 
     @property
     def layout(self) -> str:
@@ -133,9 +108,9 @@ class Problem:
 
     def __str__(self) -> str:
         batch = "".join(f"{size} x " for size in self.batch)
-        extras = ["beta"] * self.reads_c + ["bias"] * (self.bias is not None)
-        extras += ["scales"] * self.is_scaled
+        extras = ["beta"] * self.reads_c + [*self.epilogue.inputs] + ["scales"] * self.is_scaled
         extras += [word for word in (self.activation, self.precision) if word]
+        extras += ["batch invariant"] * self.batch_invariant
         inputs = " x ".join(dict.fromkeys((self.a.dtype.name, self.b.dtype.name)))
         types = f"{inputs} -> {self.c.dtype}"
         sizes = f"{batch}{self.m}x{self.n}x{self.k}"

@@ -2,27 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
-from .dtypes import DType
-from .problem import MAX_SIZE, VECTOR_BYTES, Buffer, Matrix, Problem, round_up
-
-CACHE_LINE_BYTES = 128
+from .operand import Operand
+from .problem import MAX_SIZE, Problem
+from .roles import BUFFERS
 
 
 def swap(problem: Problem) -> Problem:
     """The same product, read as C.T = B @ A.T."""
-    return replace(
-        problem,
-        a=problem.b,
-        b=problem.a,
-        c=problem.c.transposed,
-        bias=problem.bias and problem.bias.transposed,
-        scale_a=problem.scale_b,
-        scale_b=problem.scale_a,
+    flipped = problem.map(
+        lambda each, axes: each if "k" in axes else each.transposed, problem.batch
     )
+    return flipped._replace(a=problem.b, b=problem.a)
 
 
 def with_row_major_c(problem: Problem) -> Problem:
@@ -31,45 +24,61 @@ def with_row_major_c(problem: Problem) -> Problem:
 
 def merge_batches(problem: Problem) -> Problem:
     """Join batch dimensions that step through memory as one, and fold a shared B's into M."""
-    matrices = problem.batched
-    dimensions: list[tuple[int, tuple[int, ...]]] = []  # size, and the stride in each matrix
+    if not problem.batch:
+        return problem
+    sizes: dict[int, int] = {}  # by the innermost of the axes that each has joined
     for axis, size in enumerate(problem.batch):
-        strides = tuple(matrix.batch_strides[axis] for matrix in matrices.values())
-        if dimensions and dimensions[-1][1] == tuple(stride * size for stride in strides):
-            dimensions[-1] = (dimensions[-1][0] * size, strides)
-        elif size != 1:
-            dimensions.append((size, strides))
-    merged = {
-        name: replace(matrix, batch_strides=tuple(strides[which] for _, strides in dimensions))
-        for which, (name, matrix) in enumerate(matrices.items())
-    }
-    batch = tuple(size for size, _ in dimensions)
-    return _fold_batch_into_rows(_with(problem, batch, merged))
+        if size == 1:
+            continue
+        outer = max(sizes, default=None)
+        strides = (each.batch_strides for each, _ in problem.operands())
+        joins = outer is not None and all(each[outer] == each[axis] * size for each in strides)
+        sizes[axis] = size * (sizes.popitem()[1] if joins else 1)
+
+    def merged(operand: Operand, _: str) -> Operand:
+        return operand._replace(batch_strides=tuple(operand.batch_strides[axis] for axis in sizes))
+
+    return _fold_batch_into_rows(problem.map(merged, tuple(sizes.values())))
 
 
 def _fold_batch_into_rows(problem: Problem) -> Problem:
-    if not problem.batch or (problem.bias and problem.bias.strides[0]):
+    if not problem.batch or (rows := problem.m * problem.batch[-1]) > MAX_SIZE:
         return problem
-    m, rows = problem.m, problem.m * problem.batch[-1]
-    folded = {}
-    for name, matrix in problem.batched.items():
-        *outer, step = matrix.batch_strides
-        folded[name] = replace(matrix, batch_strides=tuple(outer))
-        if name in ("b", "scale_b"):
-            if step:
-                return problem
-        elif rows > MAX_SIZE or (m > 1 and step != m * matrix.strides[0]):
-            return problem
-        else:
-            shape, strides = (rows, matrix.shape[1]), (step // m, matrix.strides[1])
-            folded[name] = replace(folded[name], shape=shape, strides=strides)
-    if problem.bias:
-        folded["bias"] = replace(problem.bias, shape=(rows, problem.n))
-    return _with(problem, problem.batch[:-1], folded)
+
+    def can_fold(operand: Operand, axes: str) -> bool:
+        step = operand.batch_strides[-1]
+        return problem.m == 1 or step == problem.m * operand.strides[0] if "m" in axes else not step
+
+    def folded(operand: Operand, axes: str) -> Operand:
+        *outer, step = operand.batch_strides
+        if "m" in axes:
+            strides = (step // problem.m, operand.strides[1])
+            operand = operand._replace(shape=(rows, operand.shape[1]), strides=strides)
+        return operand._replace(batch_strides=tuple(outer))
+
+    if all(can_fold(*each) for each in problem.operands()):
+        return problem.map(folded, problem.batch[:-1])
+    return problem
 
 
-def _with(problem: Problem, batch: tuple[int, ...], matrices: dict[str, Any]) -> Problem:
-    return replace(problem, batch=batch, **matrices)
+def cut(problem: Problem, axis: str | int, start: int, length: int) -> Problem:
+    """The part along "m", "n", "k" or a batch dimension."""
+
+    def part(operand: Operand, axes: str) -> Operand:
+        steps = dict(zip(axes, operand.strides, strict=True)) | dict(
+            enumerate(operand.batch_strides)
+        )
+        skipped = operand.dtype.bytes(start * steps.get(axis, 0))
+        sizes = zip(axes, operand.shape, strict=True)
+        rows, columns = (length if own == axis else size for own, size in sizes)
+        return operand._replace(
+            shape=(rows, columns),
+            offset=operand.offset + skipped,
+            alignment=math.gcd(operand.alignment, skipped),
+        )
+
+    batch = tuple(length if own == axis else size for own, size in enumerate(problem.batch))
+    return problem.map(part, batch)
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,7 @@ class HostLoop:
     """Batch dimensions that a kernel has no room for: the host launches once for each index."""
 
     sizes: tuple[int, ...] = ()
-    byte_strides: tuple[tuple[Buffer, tuple[int, ...]], ...] = ()
+    byte_strides: tuple[tuple[int, tuple[int, ...]], ...] = ()  # by index into BUFFERS
 
     def moved(self, addresses: list[int]) -> Iterator[list[int]]:
         """The addresses for each launch."""
@@ -90,55 +99,20 @@ class HostLoop:
 
 def peel_batches(problem: Problem, keep: int) -> tuple[Problem, HostLoop]:
     """Leave the `keep` largest batch dimensions to the kernel, and the others to the host."""
+    if len(problem.batch) <= keep:
+        return problem, HostLoop()
     axes = sorted(range(len(problem.batch)), key=lambda axis: -problem.batch[axis])
     inner, outer = sorted(axes[:keep]), sorted(axes[keep:])
-    peeled, byte_strides = {}, []
-    for name, matrix in problem.batched.items():
-        steps = tuple(matrix.batch_strides[axis] * matrix.dtype.size for axis in outer)
-        byte_strides.append((matrix.buffer, steps))
-        peeled[name] = replace(
-            matrix,
-            batch_strides=tuple(matrix.batch_strides[axis] for axis in inner),
-            alignment=math.gcd(matrix.alignment, *steps),
+
+    def steps(operand: Operand) -> tuple[int, ...]:
+        return tuple(operand.dtype.bytes(operand.batch_strides[axis]) for axis in outer)
+
+    def peeled(operand: Operand, _: str) -> Operand:
+        return operand._replace(
+            batch_strides=tuple(operand.batch_strides[axis] for axis in inner),
+            alignment=math.gcd(operand.alignment, *steps(operand)),
         )
-    host_loop = HostLoop(tuple(problem.batch[axis] for axis in outer), tuple(byte_strides))
-    return _with(problem, tuple(problem.batch[axis] for axis in inner), peeled), host_loop
 
-
-class Workspace:
-    """Lays out a call's scratch memory."""
-
-    def __init__(self) -> None:
-        self.size = 0
-
-    def reserve(self, size: int) -> int:
-        offset, self.size = self.size, round_up(self.size + size, CACHE_LINE_BYTES)
-        return offset
-
-    def matrix(
-        self, dtype: DType, shape: tuple[int, int], batch: tuple[int, ...], row_major: bool = True
-    ) -> Matrix:
-        """Room for matrices with aligned rows, or aligned columns."""
-        if not row_major:
-            return self.matrix(dtype, shape[::-1], batch).transposed
-        row_bytes = shape[1] * dtype.size
-        # Rows that start on a cache line load faster; short rows are not worth the padding.
-        step = CACHE_LINE_BYTES if row_bytes >= 8 * CACHE_LINE_BYTES else VECTOR_BYTES
-        pitch = round_up(row_bytes, step) // dtype.size
-        batch_strides = tuple(
-            math.prod(batch[axis + 1 :]) * shape[0] * pitch if size > 1 else 0
-            for axis, size in enumerate(batch)
-        )
-        offset = self.reserve(math.prod(batch) * shape[0] * pitch * dtype.size)
-        strides = (pitch, 1)
-        return Matrix(dtype, shape, strides, batch_strides, VECTOR_BYTES, Buffer.WORKSPACE, offset)
-
-
-def stored_batch(matrix: Matrix, batch: tuple[int, ...]) -> tuple[int, ...]:
-    """The batch sizes without broadcasting, so that a shared matrix is copied once."""
-    pairs = zip(batch, matrix.batch_strides, strict=True)
-    return tuple(size if stride else 1 for size, stride in pairs)
-
-
-def stored_bytes(matrix: Matrix, batch: tuple[int, ...]) -> int:
-    return math.prod((*stored_batch(matrix, batch), *matrix.shape, matrix.dtype.size))
+    moves = tuple((BUFFERS.index(each.buffer), steps(each)) for each, _ in problem.operands())
+    host_loop = HostLoop(tuple(problem.batch[axis] for axis in outer), moves)
+    return problem.map(peeled, tuple(problem.batch[axis] for axis in inner)), host_loop

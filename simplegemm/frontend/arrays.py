@@ -2,28 +2,16 @@
 
 import sys
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..core.dtypes import DType
+from ..core.roles import ROLES
 
-NAMES = ("A", "B", "C", "bias", "scale_a", "scale_b")
-
-
-class Tensors(NamedTuple):
-    a: Tensor
-    b: Tensor
-    c: Tensor | None
-    bias: Tensor | None = None
-    scale_a: Tensor | None = None
-    scale_b: Tensor | None = None
-
-    def named(self) -> list[tuple[str, Tensor]]:
-        """Those that were given, each with its argument's name."""
-        return [(name, each) for name, each in zip(NAMES, self, strict=True) if each is not None]
+Tensors = dict[str, Tensor]  # those that a call gave, by role
 
 
 def as_tensors(A: Any, B: Any, C: Any, *others: Any) -> Tensors:
@@ -32,9 +20,12 @@ def as_tensors(A: Any, B: Any, C: Any, *others: Any) -> Tensors:
         raise ValueError("C is read-only; pass a writable array, or None")
     if type(C).__module__.startswith("jax"):
         raise TypeError("C is a JAX array, which cannot be written; pass None and use the result")
-    optional = zip(NAMES[2:], (C, *others), strict=False)
-    rest = [None if array is None else _as_tensor(name, array) for name, array in optional]
-    return Tensors(_as_tensor("A", A), _as_tensor("B", B), *rest)
+    given = zip(ROLES, (A, B, C, *others), strict=False)
+    return {
+        name: _as_tensor(name, array)
+        for name, array in given
+        if array is not None or name in ("A", "B")
+    }
 
 
 def _as_tensor(name: str, array: Any) -> Tensor:
@@ -78,17 +69,16 @@ def _reverse(array: Any, axes: list[int]) -> Any:
 
 
 def upload(tensors: Tensors, reads_c: bool) -> Tensors:
-    if tensors.a.is_cuda:
-        return tensors
-    uploaded = {name: tensor.detach().cuda() for name, tensor in tensors.named() if name != "C"}
-    if (c := tensors.c) is not None:
-        uploaded["C"] = c.detach().cuda() if reads_c else torch.empty_like(c, device="cuda")
-    return Tensors._make(map(uploaded.get, NAMES))
+    def on_gpu(name: str, tensor: Tensor) -> Tensor:
+        is_read = reads_c or name != "C"
+        return tensor.detach().cuda() if is_read else torch.empty_like(tensor, device="cuda")
+
+    return {name: on_gpu(name, tensor) for name, tensor in tensors.items()}
 
 
 def as_uploaded(tensors: Tensors) -> Tensors:
     """Untouched host memory with the strides and alignment that `upload` would give."""
-    return Tensors._make(None if each is None else torch.empty_like(each) for each in tensors)
+    return {name: torch.empty_like(tensor) for name, tensor in tensors.items()}
 
 
 def check_result_type(A: Any, C: Any, dtype: DType) -> None:
@@ -103,15 +93,15 @@ def check_result_type(A: Any, C: Any, dtype: DType) -> None:
 def deliver(result: Tensor, A: Any, C: Any, tensors: Tensors) -> Any:
     """Put the result into the caller's C, or into a new array of A's kind."""
     if C is None:
-        return _as_kind_of(A, result.to(tensors.a.device))
+        return _as_kind_of(A, result.to(tensors["A"].device))
     with torch.no_grad():
         if backwards := _backward_axes(C):
             _view("C", _reverse(C, backwards)).copy_(result.flip(backwards))
         elif isinstance(C, Tensor):
             C.copy_(result)
-        elif result is not tensors.c and tensors.c is not None:
-            tensors.c.copy_(result)
-    if tensors.a.is_cuda:
+        elif result is not tensors["C"]:
+            tensors["C"].copy_(result)
+    if tensors["A"].is_cuda:
         _as_kind_of(C, result)  # DLPack's handshake makes the library's own stream wait for ours
     return C
 

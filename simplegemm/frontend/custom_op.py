@@ -4,26 +4,19 @@ A plain eager call skips them, because the dispatcher would double its host time
 """
 
 import sys
-from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import configs
-from . import operands
+from ..core.roles import VECTORS
+from . import calls, eager, operands
+from .operands import Options
+from .schema import GEMM, GEMM_INTO, INTO_NAMES, NAMES, library
 
-# DTensor tells its cached decisions apart by the arguments from `out_dtype` on.
-_ARGUMENTS = (
-    "Tensor a, Tensor b, ScalarType? out_dtype=None, Tensor? bias=None, Tensor? scale_a=None, "
-    "Tensor? scale_b=None, str? activation=None, str? precision=None, str? config=None, "
-    "Scalar alpha=1"
-)
-_library = torch.library.Library("simplegemm", "DEF")
-_library.define(f"gemm({_ARGUMENTS}) -> Tensor")
-_library.define(f"gemm_into(Tensor(c!) c, {_ARGUMENTS}, Scalar beta=0) -> ()")
-NAMES = tuple(each.name for each in torch.ops.simplegemm.gemm_into.default._schema.arguments)[3:]
+_parse = cache(configs.parse)
 
 
 def is_needed(given: tuple) -> bool:
@@ -42,57 +35,60 @@ def load_sharding() -> None:
         from . import sharding  # noqa: F401
 
 
-def call(
-    given: tuple,
-    alpha: complex,
-    beta: complex,
-    activation: Any,
-    out_dtype: Any,
-    precision: Any,
-    config: Any,
-) -> Tensor:
+def call(arrays: tuple, alpha: complex, beta: complex, options: Options) -> Tensor:
     load_sharding()
     # The op has derivatives, for `linear`. As in an eager call, `gemm` records none.
-    a, b, _, *terms = (each.detach() if isinstance(each, Tensor) else each for each in given)
-    c = given[2]
+    a, b, _, *vectors = (each.detach() if isinstance(each, Tensor) else each for each in arrays)
+    c, out_dtype, config = arrays[2], options.out_dtype, options.config
     operands.check_config(config)
-    operands.check_beta(c, beta != 0)
-    dtype = None if out_dtype is None else operands.as_torch_dtype(out_dtype)
-    text = None if config is None else repr(config)
-    arguments = (a, b, dtype, *terms, activation, precision, text, alpha)
+    operands.check_beta(c, options.reads_c)
+    given = {
+        **dict(zip(VECTORS, vectors, strict=True)),
+        "out_dtype": None if out_dtype is None else operands.as_torch_dtype(out_dtype),
+        "activation": options.activation,
+        "precision": options.precision,
+        "config": None if config is None else repr(config),
+        "batch_invariant": options.batch_invariant,
+        "alpha": alpha,
+        "beta": beta,
+    }
     if c is None:
-        return torch.ops.simplegemm.gemm.default(*arguments)
-    torch.ops.simplegemm.gemm_into.default(c, *arguments, beta)
+        return GEMM(a, b, *[given[name] for name in NAMES])
+    GEMM_INTO(c, a, b, *[given[name] for name in INTO_NAMES])
     return c
 
 
-def implement_with(gemm: Callable[..., Tensor]) -> None:
-    parse = cache(configs.parse)
-
-    def run(c: Tensor | None, a: Tensor, b: Tensor, *others: Any) -> Tensor:
-        options = dict(zip(NAMES, others, strict=False))  # the dispatcher drops trailing defaults
-        if options.get("config"):
-            options["config"] = parse(options["config"])
-        return gemm(a, b, c, **options)
-
-    def run_into(*arguments: Any) -> None:
-        run(*arguments)
-
-    _library.impl("gemm", lambda *arguments: run(None, *arguments), "CompositeExplicitAutograd")
-    _library.impl("gemm_into", run_into, "CompositeExplicitAutograd")
-    _library.impl("gemm_into", torch.library.fallthrough_kernel, "Autograd")
+def _run(names: tuple[str, ...], c: Tensor | None, a: Tensor, b: Tensor, *others: Any) -> Any:
+    get = dict(zip(names, others, strict=False)).get  # the dispatcher drops trailing defaults
+    arrays = (a, b, c, *map(get, VECTORS))
+    alpha = operands.check_scalar("alpha", get("alpha", 1))
+    beta = operands.check_scalar("beta", get("beta", 0))
+    config = _parse(get("config")) if get("config") else None
+    terms = (get("activation"), get("out_dtype"), get("precision"))
+    options = (alpha != 0, beta != 0, *terms, config, get("batch_invariant", False))
+    result = calls.repeat(arrays, alpha, beta, options)
+    return eager.run(arrays, alpha, beta, Options._make(options)) if result is None else result
 
 
-@torch.library.register_fake("simplegemm::gemm", lib=_library)
+def _run_into(*arguments: Any) -> None:
+    _run(INTO_NAMES, *arguments)
+
+
+library.impl("gemm", partial(_run, NAMES, None), "CompositeExplicitAutograd")
+library.impl("gemm_into", _run_into, "CompositeExplicitAutograd")
+library.impl("gemm_into", torch.library.fallthrough_kernel, "Autograd")
+
+
+@torch.library.register_fake("simplegemm::gemm", lib=library)
 def _new_c(a: Tensor, b: Tensor, *others: Any) -> Tensor:
     options = dict(zip(NAMES, others, strict=False))
-    is_scaled = options.get("scale_a") is not None or options.get("scale_b") is not None
+    is_scaled = operands.has_scales(options)
     output = operands.output_type(a, b, None, options.get("out_dtype"), is_scaled)
     operands.check_shapes(a, b)
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return a.new_empty((*batch, a.shape[-2], b.shape[-2]), dtype=output.torch)
 
 
-@torch.library.register_fake("simplegemm::gemm_into", lib=_library)
+@torch.library.register_fake("simplegemm::gemm_into", lib=library)
 def _nothing_new(*arguments: Any) -> None:
     return None

@@ -2,7 +2,7 @@
 
 import math
 from numbers import Complex
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,10 +10,25 @@ from torch import Tensor
 
 from ..configs import Config
 from ..core import dtypes
-from ..core.dtypes import DType
-from ..core.problem import ACTIVATIONS, MAX_SIZE, VECTOR_BYTES, Buffer, Matrix, Problem
+from ..core.dtypes import DType, Precision
+from ..core.epilogue import ACTIVATIONS, Epilogue, Scalar
+from ..core.operand import VECTOR_BYTES, Operand
+from ..core.problem import MAX_SIZE, Problem
+from ..core.roles import ROLES, VECTORS
 from .arrays import Tensors
 from .overlap import Footprint, overlaps_itself
+
+
+class Options(NamedTuple):
+    """What decides a call's plan, besides its arrays. The values are not yet checked."""
+
+    reads_product: bool
+    reads_c: bool
+    activation: Any
+    out_dtype: Any
+    precision: Any
+    config: Any
+    batch_invariant: Any
 
 
 def check_scalar(name: str, value: Any) -> float | complex:
@@ -46,52 +61,64 @@ def check_beta(c: Tensor | None, reads_c: bool) -> None:
 
 
 def describe(
-    a: Tensor,
-    b: Tensor,
-    c: Tensor | None,
-    bias: Tensor | None = None,
-    scale_a: Tensor | None = None,
-    scale_b: Tensor | None = None,
-    *,
-    reads_product: bool = True,
-    reads_c: bool = False,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor | None = None,
+    *in_order: Tensor | None,
+    reads_product: Any = True,
+    reads_c: Any = False,
     activation: Any = None,
     out_dtype: Any = None,
     precision: Any = None,
+    batch_invariant: Any = False,
+    **vectors: Tensor | None,
 ) -> Problem:
-    is_scaled = scale_a is not None or scale_b is not None
-    output = output_type(a, b, c, out_dtype, is_scaled)
-    batch, m, n, k = _sizes(a, b)
-    _check_terms(output, bias is not None, activation, is_scaled)
-    check_beta(c, reads_c)
-    if c is None:
-        c = torch.empty((*batch, m, n), dtype=output.torch, device="meta")
-    elif c.shape != (*batch, m, n):
-        raise ValueError(f"C has shape {tuple(c.shape)}; A and B give {(*batch, m, n)}")
-    elif overlaps_itself(Footprint.of(c)):
+    vectors |= zip(VECTORS, in_order, strict=False)
+    given = {name: vector for name, vector in vectors.items() if vector is not None}
+    output = output_type(A, B, C, out_dtype, has_scales(given))
+    batch, m, n, k = _sizes(A, B)
+    _check_terms(output, list(given), activation)
+    check_beta(C, reads_c)
+    if not isinstance(batch_invariant, bool):
+        raise TypeError(f"batch_invariant is {batch_invariant!r}; pass True or False")
+    if C is None:
+        C = torch.empty((*batch, m, n), dtype=output.torch, device="meta")
+    elif C.shape != (*batch, m, n):
+        raise ValueError(f"C has shape {tuple(C.shape)}; A and B give {(*batch, m, n)}")
+    elif overlaps_itself(Footprint.of(C)):
         raise ValueError(
-            f"C overlaps itself (shape {tuple(c.shape)}, strides {c.stride()}); "
+            f"C overlaps itself (shape {tuple(C.shape)}, strides {C.stride()}); "
             "pass a C whose elements each have their own memory"
         )
-    scales = _scale(scale_a, m, batch, Buffer.SCALE_A), _scale(scale_b, n, batch, Buffer.SCALE_B)
     k = k if reads_product else 0
+    sides = {"A": _operand("A", A, (m, k), batch), "B": _operand("B", B, (n, k), batch)}
+    inputs = {}
+    for name, vector in given.items():
+        if side := ROLES[name].scales:
+            scale = _scale(name, vector, sides[side].shape, batch)
+            # With no product, a NaN in a scale must not reach C.
+            sides[side] = sides[side]._replace(scale=scale if k else None)
+        else:
+            inputs[name] = _input(name, vector, (m, n), batch, output)
+    beta = Scalar.BETA if reads_c else Scalar.ZERO
     return Problem(
         batch=batch,
-        a=_matrix(a, (m, k), batch, Buffer.A),
-        b=_matrix(b, (n, k), batch, Buffer.B),
-        c=_matrix(c, (m, n), batch, Buffer.C),
-        bias=None if bias is None else _bias(bias, m, n, output),
-        reads_c=reads_c,
-        activation=activation,
-        scale_a=scales[0] if k else None,  # with no product, a NaN in a scale must not reach C
-        scale_b=scales[1] if k else None,
-        precision=_precision(dtypes.BY_TORCH[a.dtype], precision),
+        a=sides["A"],
+        b=sides["B"],
+        c=_operand("C", C, (m, n), batch),
+        epilogue=Epilogue(Scalar.ALPHA, beta, activation, **inputs),
+        precision=_precision(dtypes.BY_TORCH[A.dtype], precision),
+        batch_invariant=batch_invariant,
     )
 
 
+def has_scales(arguments: dict[str, Any]) -> bool:
+    return any(role.scales and arguments.get(name) is not None for name, role in ROLES.items())
+
+
 def check_placement(tensors: Tensors) -> None:
-    device = tensors.a.device
-    for name, tensor in tensors.named():
+    device = tensors["A"].device
+    for name, tensor in tensors.items():
         if tensor.device.type not in ("cuda", "cpu"):
             raise ValueError(f"{name} is on {tensor.device}; put it on a GPU or the CPU")
         if tensor.device != device:
@@ -128,20 +155,20 @@ def output_type(a: Tensor, b: Tensor, c: Tensor | None, out_dtype: Any, is_scale
     return dtypes.BY_TORCH[chosen]
 
 
-def _check_terms(output: DType, has_bias: bool, activation: Any, is_scaled: bool) -> None:
+def _check_terms(output: DType, vectors: list[str], activation: Any) -> None:
     if activation is not None and not (isinstance(activation, str) and activation in ACTIVATIONS):
         raise ValueError(f"activation is {activation!r}; use None or one of {ACTIVATIONS}")
-    if output == dtypes.INT32 and (has_bias or activation):
+    if output == dtypes.INT32 and (vectors or activation):
         raise ValueError("an int32 result takes no bias or activation; pass a float out_dtype")
-    if output.is_complex and (activation or is_scaled):
+    if output.is_complex and (activation or set(vectors) - {"bias"}):
         raise ValueError("a complex result takes no activation or scales; leave them out")
 
 
-def _precision(dtype: DType, precision: Any) -> str | None:
+def _precision(dtype: DType, precision: Any) -> Precision:
     if precision is not None and not (isinstance(precision, str) and precision in dtype.precisions):
         choices = " or ".join(map(repr, (None, *dtype.precisions)))
         raise ValueError(f"precision is {precision!r}; {dtype.torch} operands take {choices}")
-    return None if precision == "ieee" else precision
+    return Precision.named(precision)
 
 
 def as_torch_dtype(dtype: Any) -> torch.dtype:
@@ -185,28 +212,34 @@ def _sizes(a: Tensor, b: Tensor) -> tuple[tuple[int, ...], int, int, int]:
     return batch, m, n, k
 
 
-def _matrix(tensor: Tensor, shape: tuple[int, int], batch: tuple[int, ...], at: Buffer) -> Matrix:
+def _operand(name: str, tensor: Tensor, shape: tuple[int, int], batch: tuple[int, ...]) -> Operand:
     pairs = zip(tensor.shape, tensor.stride(), strict=True)
     *batch_strides, row, column = (stride if size > 1 else 0 for size, stride in pairs)
     padded = (0,) * (len(batch) - len(batch_strides)) + tuple(batch_strides)
     alignment = math.gcd(tensor.data_ptr(), VECTOR_BYTES)
     dtype = dtypes.BY_TORCH[tensor.dtype]
-    return Matrix(dtype, shape, (row, column), padded, alignment, at, conjugated=tensor.is_conj())
+    return Operand(
+        dtype, shape, (row, column), padded, alignment, name, conjugated=tensor.is_conj()
+    )
 
 
-def _bias(bias: Tensor, m: int, n: int, output: DType) -> Matrix:
-    if bias.shape != (n,):
-        raise ValueError(f"bias has shape {tuple(bias.shape)}; it must be a vector of N, ({n},)")
-    if dtypes.BY_TORCH.get(bias.dtype) not in (allowed := dtypes.biases_for(output)):
+def _input(
+    name: str, vector: Tensor, shape: tuple[int, int], batch: tuple[int, ...], output: DType
+) -> Operand:
+    """An input of the epilogue, as M x N."""
+    axis = ROLES[name].axes
+    length = shape["mn".index(axis)]
+    if vector.shape != (length,):
+        wanted = f"a vector of {axis.upper()}, ({length},)"
+        raise ValueError(f"{name} has shape {tuple(vector.shape)}; it must be {wanted}")
+    if dtypes.BY_TORCH.get(vector.dtype) not in (allowed := dtypes.biases_for(output)):
         choices = ", ".join(str(dtype.torch) for dtype in allowed)
-        raise TypeError(f"bias is {bias.dtype}; a result of {output} takes one of {choices}")
-    return _matrix(bias.detach()[None], (m, n), (), Buffer.BIAS)
+        raise TypeError(f"{name} is {vector.dtype}; a result of {output} takes one of {choices}")
+    return _operand(name, vector.detach().unsqueeze("nm".index(axis)), shape, batch)
 
 
-def _scale(scale: Tensor | None, rows: int, batch: tuple[int, ...], at: Buffer) -> Matrix | None:
-    if scale is None:
-        return None
-    name = at.name.lower()
+def _scale(name: str, scale: Tensor, shape: tuple[int, int], batch: tuple[int, ...]) -> Operand:
+    rows = shape[0]
     if scale.dtype != torch.float32:
         raise TypeError(f"{name} is {scale.dtype}; it must be torch.float32")
     if scale.numel() == 1:
@@ -216,6 +249,6 @@ def _scale(scale: Tensor | None, rows: int, batch: tuple[int, ...], at: Buffer) 
     if not 2 <= scale.ndim <= len(full) or any(size not in (1, most) for size, most in sizes):
         raise ValueError(
             f"{name} has shape {tuple(scale.shape)}; it must hold one element, "
-            f"or one for each row of {name[-1].upper()}, as ({rows}, 1)"
+            f"or one for each row of {ROLES[name].scales}, as ({rows}, 1)"
         )
-    return _matrix(scale, (rows, 1), batch, at)
+    return _operand(name, scale, shape, batch)

@@ -34,6 +34,15 @@ def overlap(first: Footprint, second: Footprint, distance: int) -> bool:
     return _share_memory(_phantom(first, 0), _phantom(second, distance))
 
 
+def check_no_overlap(tensors: dict[str, torch.Tensor]) -> None:
+    if (c := tensors.get("C")) is None:
+        return
+    for name, tensor in tensors.items():
+        distance = tensor.data_ptr() - c.data_ptr()
+        if name != "C" and overlap(Footprint.of(c), Footprint.of(tensor), distance):
+            raise ValueError(f"C shares memory with {name}; pass another C, or a copy of {name}")
+
+
 def overlaps_itself(footprint: Footprint) -> bool:
     if footprint.span == 0:
         return False

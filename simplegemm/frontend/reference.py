@@ -9,7 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..core.dtypes import INT8, INT32
+from ..core.epilogue import apply
 from ..core.problem import Problem
+from ..core.roles import ROLES
 from .arrays import Tensors
 
 ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
@@ -24,27 +26,38 @@ ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
 @cache
 def _warn_once() -> None:
     message = "simplegemm found no GPU, so gemm runs a slow reference path on the CPU"
-    warnings.warn(message, RuntimeWarning, stacklevel=4)
+    warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
 def gemm(problem: Problem, tensors: Tensors, alpha: complex, beta: complex) -> Tensor:
     """Every `precision` is served at the type's full accuracy."""
     _warn_once()
-    a, b, c, bias, scale_a, scale_b = tensors
     output = problem.c.dtype
     wide = output.torch if output.is_complex else output.sum_type.torch
     if output == INT32:
         wide, alpha, beta = torch.int64, int(alpha.real), int(beta.real)
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
-        total = torch.zeros(*problem.batch, problem.m, problem.n, dtype=wide, device="cpu")
+        sums = torch.zeros(*problem.batch, problem.m, problem.n, dtype=wide, device="cpu")
         if problem.k:
             exact = torch.float64 if problem.a.dtype == INT8 else wide
-            total = (a.to(exact) @ b.to(exact).mT).to(wide).mul_(alpha)
-            for scale in (scale_a, None if scale_b is None else torch.atleast_2d(scale_b).mT):
-                if scale is not None:
-                    total *= scale.reshape(()) if scale.numel() == 1 else scale
-        if c is not None and problem.reads_c:
-            total += beta * c.to(wide)
-        if bias is not None:
-            total += bias
-        return ACTIVATIONS[problem.activation](total).to(output.torch)
+            sums = (tensors["A"].to(exact) @ tensors["B"].to(exact).mT).to(wide)
+        terms = {name: _spread(name, tensors[name]).to(wide) for name in problem.vectors}
+        if problem.is_scaled:
+            terms = {name: torch.ones(()) for name in ROLES if ROLES[name].scales} | terms
+        if problem.reads_c:
+            terms["old_c"] = tensors["C"].to(wide)
+        activate = ACTIVATIONS[problem.activation]
+        total = apply(sums, _fma, activate, alpha=alpha if problem.k else 1, beta=beta, **terms)
+        return total.to(output.torch)
+
+
+def _fma(x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+    return x * y + z
+
+
+def _spread(name: str, vector: Tensor) -> Tensor:
+    """In a shape that broadcasts over C."""
+    if vector.numel() == 1:
+        return vector.reshape(())
+    column = vector if ROLES[name].scales else vector[:, None]
+    return column if "m" in ROLES[name].axes else column.mT

@@ -6,13 +6,13 @@ import torch
 from torch.distributed.tensor import Partial, Placement, Replicate, Shard
 from torch.distributed.tensor.experimental import register_sharding
 
-from .custom_op import NAMES
+from ..core.roles import EPILOGUE_INPUTS, ROLES
+from .schema import GEMM, NAMES
 
-# What the last dimensions of each tensor run along. Those before them are the batch.
-AXES = {"c": "mn", "a": "mk", "b": "nk", "bias": "n", "scale_a": "mk", "scale_b": "nk"}
+AXES = {name.lower(): role.axes for name, role in ROLES.items()}
 
 
-@register_sharding(torch.ops.simplegemm.gemm.default)
+@register_sharding(GEMM)
 def strategies(a: Any, b: Any, *others: Any) -> list[tuple[list, list]]:
     """Each is the placement of C and those of the arguments, along one dimension of the mesh."""
     arguments = {"a": a, "b": b, **dict(zip(NAMES, others, strict=False))}
@@ -32,7 +32,7 @@ def strategies(a: Any, b: Any, *others: Any) -> list[tuple[list, list]]:
 
 def _placement(name: str, shape: tuple[int, ...], axis: str | int | None) -> Placement:
     """`axis` is the one divided: a letter, a batch dimension counted from the last, or none."""
-    if axis == "k" and name in ("c", "bias"):
+    if axis == "k" and name in ("c", *EPILOGUE_INPUTS):
         return Partial()
     axes = [*range(len(shape) - 2)[::-1], *AXES[name]]
     for dimension, (size, each) in enumerate(zip(shape, axes, strict=False)):

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from ..configs.gfx import Gfx
 from ..core.dtypes import OCP_FP8
-from ..core.problem import VECTOR_BYTES, Matrix, Problem
+from ..core.operand import VECTOR_BYTES, Operand
+from ..core.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def gemm(problem: Problem, config: Gfx) -> Build:
     return Build("gemm.cpp", config.TARGET, pairs)
 
 
-def scale_kind(scale: Matrix | None) -> str:
+def scale_kind(scale: Operand | None) -> str:
     if scale is None:
         return "none"
     return "row" if scale.strides[0] or any(scale.batch_strides) else "tensor"

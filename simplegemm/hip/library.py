@@ -10,8 +10,10 @@ from pathlib import Path
 
 from ..core import shipped
 from ..core.dtypes import FP8
+from ..core.operand import Operand
 from ..core.plans import Launcher
-from ..core.problem import Matrix, Problem
+from ..core.problem import Problem
+from ..core.roles import BUFFERS
 from ..jit import cache as disk_cache
 from . import toolchain
 from .instances import Build
@@ -53,7 +55,6 @@ class Launch:
     build: Build
     problem: Problem
     slices: int | None = None  # for "finish": of partial sums in the problem's A
-    uses_alpha: bool = True  # False for a product that "finish" will scale
 
     def bind(self) -> Launcher:
         function = getattr(load(self.build), f"simplegemm_{self.function}")
@@ -72,8 +73,9 @@ class Launch:
         def launch(addresses: list[int], alpha: float, beta: float, stream: int) -> None:
             call = CCall.from_buffer_copy(template)  # threads share the template
             for name, matrix in matrices.items():
-                getattr(call, name).data = addresses[matrix.buffer] + matrix.offset
-            call.alpha, call.beta, call.stream = alpha if self.uses_alpha else 1, beta, stream
+                getattr(call, name).data = addresses[BUFFERS.index(matrix.buffer)] + matrix.offset
+            call.alpha, call.beta = (each.value_in(alpha, beta) for each in problem.epilogue[:2])
+            call.stream = stream
             if error := function(call):
                 raise RuntimeError(f"{self} failed on {self.build.target}: {error.decode()}")
 
@@ -84,7 +86,7 @@ class Launch:
         if self.function == "gemm":
             return f"composable_kernel GEMM of {self.problem}"
         if self.function == "copy":
-            return f"copy of {self.problem.a.buffer.name} ({size}) into the workspace"
+            return f"copy of {self.problem.a.buffer} ({size}) into the workspace"
         return f"sum of {self.slices} slices and the epilogue, for {size}"
 
 
@@ -118,7 +120,7 @@ def _share_runtime() -> None:
     ctypes.CDLL(mapped[0], ctypes.RTLD_GLOBAL)
 
 
-def _describe(matrix: Matrix) -> CMatrix:
+def _describe(matrix: Operand) -> CMatrix:
     (batch_stride,) = matrix.batch_strides or (0,)
     type_name = "fp8" if matrix.dtype in FP8 else matrix.dtype.name
     return CMatrix(None, *matrix.strides, batch_stride, TYPES.index(type_name))

@@ -1,13 +1,14 @@
 """Cuts a problem into launches that fit composable_kernel's 32-bit offsets and HIP's grid."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
 from ..configs.base import MAX_PARTIAL_SUM_BYTES
 from ..configs.gfx import pitch_bytes
-from ..core.problem import Matrix, Problem, ceil_div, round_up
+from ..core.epilogue import Epilogue
+from ..core.operand import Operand
+from ..core.problem import Problem, ceil_div, round_up
 
 # CK masks a store past C's edge by adding 2^31 to its byte offset. If the offset were itself 2^31
 # or more, the sum would wrap into C. So whole tiles, not only the elements, must end below it.
@@ -23,11 +24,11 @@ class Limits(NamedTuple):
     columns: int
 
 
-def has_contiguous_rows(matrix: Matrix) -> bool:
+def has_contiguous_rows(matrix: Operand) -> bool:
     return matrix.strides[1] == 1 or matrix.shape[1] == 1
 
 
-def can_load(matrix: Matrix) -> bool:
+def can_load(matrix: Operand) -> bool:
     """Whether CK reads this A or B in place. Cutting rows does not shorten an MN-major one."""
     if matrix.is_row_major:
         return has_contiguous_rows(matrix)
@@ -36,7 +37,7 @@ def can_load(matrix: Matrix) -> bool:
     return matrix.dtype.size == 2 and has_contiguous_rows(columns) and fits
 
 
-def can_store(c: Matrix) -> bool:
+def can_store(c: Operand) -> bool:
     return has_contiguous_rows(c) and _rows_of_c(c) >= TALLEST_TILE
 
 
@@ -63,15 +64,14 @@ def cut_output(problem: Problem, limits: Limits) -> Iterator[Problem]:
     sizes = (problem.batch_count, problem.m, problem.n)
     every_k = range(problem.k)
     for batch, rows, columns in product(*map(_ranges, sizes, limits)):
-        yield replace(
-            problem,
+        yield problem._replace(
             batch=(len(batch),) if len(batch) > 1 else (),
             a=_part(problem.a, batch, rows, every_k),
             b=_part(problem.b, batch, columns, every_k),
             c=_part(problem.c, batch, rows, columns),
-            bias=problem.bias and _part(problem.bias, range(1), rows, columns),
-            scale_a=problem.scale_a and _part(problem.scale_a, batch, rows, range(1)),
-            scale_b=problem.scale_b and _part(problem.scale_b, batch, columns, range(1)),
+            epilogue=problem.epilogue._replace(
+                bias=problem.bias and _part(problem.bias, range(1), rows, columns)
+            ),
         )
 
 
@@ -79,14 +79,14 @@ def slice_length(k: int, splits: int, tile_k: int) -> int:
     return round_up(ceil_div(k, splits), tile_k)
 
 
-def cut_k(a: Matrix, b: Matrix, partials: Matrix, length: int) -> Iterator[Problem]:
+def cut_k(a: Operand, b: Operand, partials: Operand, length: int) -> Iterator[Problem]:
     """Split-K without atomics: the full slices run as one batch, and a shorter last one alone."""
     full, rest = divmod(a.shape[1], length)
     for slices, k in ((range(full), length), (range(full, full + bool(rest)), rest)):
         if slices:
             a_slices, b_slices = (
                 _part(
-                    replace(matrix, batch_strides=(length * matrix.strides[1],)),
+                    matrix._replace(batch_strides=(length * matrix.strides[1],)),
                     slices,
                     range(matrix.shape[0]),
                     range(k),
@@ -94,7 +94,9 @@ def cut_k(a: Matrix, b: Matrix, partials: Matrix, length: int) -> Iterator[Probl
                 for matrix in (a, b)
             )
             sums = _part(partials, slices, range(a.shape[0]), range(b.shape[0]))
-            yield Problem((len(slices),) if len(slices) > 1 else (), a_slices, b_slices, sums)
+            yield Problem(
+                (len(slices),) if len(slices) > 1 else (), a_slices, b_slices, sums, Epilogue()
+            )
 
 
 def _load_limits(problem: Problem) -> Limits:
@@ -106,12 +108,12 @@ def _load_limits(problem: Problem) -> Limits:
     return Limits(MAX_BATCH if is_narrow else 1, rows, columns)
 
 
-def _rows_of_c(c: Matrix) -> int:
+def _rows_of_c(c: Operand) -> int:
     pitch = max(c.strides[0], min(c.shape[1], MAX_SIDE)) * c.dtype.size
     return _power_of_two(MAX_BYTES // pitch)
 
 
-def _has_narrow_batch(matrix: Matrix) -> bool:
+def _has_narrow_batch(matrix: Operand) -> bool:
     return all(stride < 2**31 for stride in matrix.batch_strides)
 
 
@@ -124,14 +126,14 @@ def _ranges(size: int, step: int) -> list[range]:
     return [range(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def _part(matrix: Matrix, batch: range, rows: range, columns: range) -> Matrix:
+def _part(matrix: Operand, batch: range, rows: range, columns: range) -> Operand:
     (batch_stride,) = matrix.batch_strides or (0,)
     row_stride, column_stride = matrix.strides
     first = batch.start * batch_stride + rows.start * row_stride + columns.start * column_stride
-    return replace(
-        matrix,
+    return matrix._replace(
         shape=(len(rows), len(columns)),
         strides=(row_stride * (len(rows) > 1), column_stride * (len(columns) > 1)),
         batch_strides=(batch_stride,) if len(batch) > 1 else (),
         offset=matrix.offset + first * matrix.dtype.size,
+        scale=matrix.scale and _part(matrix.scale, batch, rows, columns),
     )

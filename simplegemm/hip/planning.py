@@ -1,15 +1,16 @@
 """Picks an instance, and lists the launches that a problem needs on an AMD GPU."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from ..configs import Config
 from ..configs.gfx import Gfx, family_of, fewest_splits
 from ..core.device import Device
-from ..core.dtypes import FP64
+from ..core.dtypes import FP64, Precision
+from ..core.operand import Operand
 from ..core.plans import Plan
-from ..core.problem import Matrix, Problem, ceil_div
-from ..core.rewrite import Workspace, merge_batches, peel_batches, stored_batch, with_row_major_c
+from ..core.problem import Problem, ceil_div
+from ..core.rewrite import merge_batches, peel_batches, with_row_major_c
+from ..core.workspace import Workspace, stored_batch
 from . import instances, pieces
 from .library import Launch
 
@@ -31,7 +32,7 @@ def make_plan(problem: Problem, device: Device, config: Config | None) -> Plan:
         config, reason = None, "there is nothing to multiply"
         steps.finish(with_row_major_c(inner), inner.c, slices=0)
     else:
-        inner = replace(inner, a=steps.loadable(inner.a, inner), b=steps.loadable(inner.b, inner))
+        inner = inner._replace(a=steps.loadable(inner.a, inner), b=steps.loadable(inner.b, inner))
         config, reason = choose(inner, device, config or family)
         inner = config.orient(inner)
         if config.splits_through_workspace or _needs_finish(inner):
@@ -59,8 +60,8 @@ def _check_types(problem: Problem, device: Device) -> None:
     device.check_encodings(problem.a.dtype, problem.b.dtype)
     if problem.a.dtype.is_complex:
         raise TypeError(f"A is {problem.a.dtype}; AMD GPUs take no complex types")
-    if problem.precision not in (None, "fast"):  # "fast" changes nothing: MFMA sums fp8 in fp32
-        raise ValueError(f"precision is {problem.precision!r}; on AMD GPUs, leave it out")
+    if problem.precision not in (Precision.NATIVE, Precision.FAST):  # MFMA sums fp8 in fp32 anyway
+        raise ValueError(f"precision is {problem.precision.value!r}; on AMD GPUs, leave it out")
 
 
 def _needs_finish(problem: Problem) -> bool:
@@ -78,43 +79,46 @@ class _Steps:
         self.workspace = Workspace()
         self.launches: list[Launch] = []
 
-    def copy(self, matrix: Matrix, batch: tuple[int, ...]) -> Matrix:
+    def copy(self, matrix: Operand, batch: tuple[int, ...]) -> Operand:
         copy = self.workspace.matrix(matrix.dtype, matrix.shape, batch)
         self.launches.append(Launch("copy", self.elementwise, Problem(batch, matrix, matrix, copy)))
         return copy
 
-    def loadable(self, matrix: Matrix, problem: Problem) -> Matrix:
+    def loadable(self, matrix: Operand, problem: Problem) -> Operand:
         if pieces.can_load(matrix):
             return matrix
-        return self.copy(matrix, stored_batch(matrix, problem.batch))
+        return self.copy(matrix, stored_batch(matrix, problem.batch))._replace(scale=matrix.scale)
 
-    def aligned_bias(self, bias: Matrix) -> Matrix:
+    def aligned_bias(self, bias: Operand) -> Operand:
         is_per_row = bias.strides[0] != 0
         matrix = bias.transposed if is_per_row else bias
-        vector = replace(matrix, shape=(1, matrix.shape[1]))
+        vector = matrix._replace(shape=(1, matrix.shape[1]), batch_strides=())
         if vector.is_aligned_by_rows:
             return bias
-        matrix = replace(self.copy(vector, ()), shape=matrix.shape, strides=(0, 1))
+        matrix = self.copy(vector, ())._replace(shape=matrix.shape, strides=(0, 1))
         return matrix.transposed if is_per_row else matrix
 
-    def aligned_scale(self, scale: Matrix | None, batch: tuple[int, ...]) -> Matrix | None:
-        if scale is None or instances.scale_kind(scale) == "tensor":
-            return scale
-        if scale.transposed.is_aligned_by_rows:
-            return scale
-        return self.copy(scale.transposed, stored_batch(scale, batch)).transposed
+    def with_aligned_scale(self, operand: Operand, batch: tuple[int, ...]) -> Operand:
+        if operand.scale is None or instances.scale_kind(operand.scale) == "tensor":
+            return operand
+        rows = operand.scale._replace(shape=(operand.shape[0], 1)).transposed
+        if rows.is_aligned_by_rows:
+            return operand
+        copy = self.copy(rows, stored_batch(rows, batch))
+        return operand._replace(scale=copy._replace(strides=(0, 1)).transposed)
 
-    def finish(self, problem: Problem, partials: Matrix, slices: int) -> None:
+    def finish(self, problem: Problem, partials: Operand, slices: int) -> None:
+        partials = partials._replace(scale=problem.a.scale)
         self.launches.append(
-            Launch("finish", self.elementwise, replace(problem, a=partials), slices)
+            Launch("finish", self.elementwise, problem._replace(a=partials), slices)
         )
 
     def multiply(self, problem: Problem, config: Gfx) -> None:
-        problem = replace(
-            problem,
-            bias=problem.bias and self.aligned_bias(problem.bias),
-            scale_a=self.aligned_scale(problem.scale_a, problem.batch),
-            scale_b=self.aligned_scale(problem.scale_b, problem.batch),
+        bias = problem.bias and self.aligned_bias(problem.bias)
+        problem = problem._replace(
+            a=self.with_aligned_scale(problem.a, problem.batch),
+            b=self.with_aligned_scale(problem.b, problem.batch),
+            epilogue=problem.epilogue._replace(bias=bias),
         )
         build = instances.gemm(problem, config)
         for piece in pieces.cut_output(problem, pieces.direct_limits(problem)):
@@ -127,15 +131,17 @@ class _Steps:
         parts = list(pieces.cut_output(problem, pieces.staged_limits(problem, slices)))
         sum_type = problem.a.dtype.sum_type
         sums = self.workspace.matrix(sum_type, parts[0].c.shape, (slices * parts[0].batch_count,))
-        build = instances.gemm(Problem(problem.batch, problem.a, problem.b, sums), config)
+        build = instances.gemm(problem.plain_product(problem.a, problem.b, sums), config)
         for part in parts:
             for product in _products(part, sums, length):
-                self.launches.append(Launch("gemm", build, product, uses_alpha=False))
+                self.launches.append(Launch("gemm", build, product))
             self.finish(part, sums, slices)
 
 
-def _products(part: Problem, sums: Matrix, length: int) -> Iterator[Problem]:
+def _products(part: Problem, sums: Operand, length: int) -> Iterator[Problem]:
     if part.batch:
-        yield Problem(part.batch, part.a, part.b, replace(sums, shape=part.c.shape))
+        yield part.plain_product(part.a, part.b, sums._replace(shape=part.c.shape))
     else:
-        yield from pieces.cut_k(part.a, part.b, sums, length)
+        yield from pieces.cut_k(
+            part.a._replace(scale=None), part.b._replace(scale=None), sums, length
+        )

@@ -5,15 +5,15 @@ import inspect
 import platform
 import tempfile
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
-import cutlass
-from cuda.bindings.driver import CUstream
 from cutlass import cute
 from cutlass._mlir import ir
 
 from ..core.device import for_target
-from ..kernels.interface import Spec, Wide
+from ..kernels.base import Kernel
+from ..kernels.entry import Entry
+from ..kernels.interface import Spec
 from .runtime import LOCATOR
 
 # The runtime library finds a function by these three constants, and cannot call TVM-FFI's kind.
@@ -39,8 +39,11 @@ def make_kernel(spec: Spec, target: str) -> Any:
 
 def compile_kernel(spec: Spec, target: str, options: str = "") -> Any:
     kernel = make_kernel(spec, target)
-    parameters = inspect.signature(kernel.__call__).parameters.values()
-    examples = [_example(parameter.annotation) for parameter in parameters]
+    if isinstance(kernel, Kernel):
+        kernel, examples = Entry(kernel), Entry.examples()
+    else:  # a step of the ladder, which takes plain numbers and a stream
+        *numbers, _ = inspect.signature(kernel.__call__).parameters.values()
+        examples = [*(each.annotation(0) for each in numbers), cute.runtime.make_fake_stream()]
     return cute.compile(
         kernel, *examples, options=f"--enable-tvm-ffi --gpu-arch {target} {options}"
     )
@@ -72,12 +75,3 @@ def _for_any_cpu(module: Any) -> None:
             if function.operation.name == "llvm.func":
                 function.attributes["target_cpu"] = ir.StringAttr.get(cpu)
                 function.attributes["target_features"] = features
-
-
-def _example(annotation: Any) -> Any:
-    """A value of the annotated type: the DSL learns a launch's signature from examples."""
-    if annotation is CUstream:
-        return cute.runtime.make_fake_stream()
-    if hasattr(annotation, "_fields"):
-        return annotation(*map(_example, get_type_hints(annotation).values()))
-    return {int: cutlass.Int32, Wide: cutlass.Int64}.get(annotation, annotation)(0)

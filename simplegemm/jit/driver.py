@@ -4,13 +4,17 @@ import ctypes
 import json
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from cuda.bindings import driver
 
+from ..core.epilogue import Scalar
+from ..kernels.records import BUFFER_BITS, Address, Imaginary, build, flatten
+
+FILLED = (Address, Scalar, Imaginary)  # by each call
 SLOT_BYTES = 8  # for each parameter. The driver takes the low half of one that has 32 bits.
 
 
@@ -25,19 +29,28 @@ class Ptx(NamedTuple):
 
 
 class Parameters:
-    """A launch's addresses, arguments, alpha and beta, flattened in the kernel's own order."""
+    """A launch's record, as the kernel's parameters. It does on the host what `Entry` does."""
 
-    def __init__(self, address_count: int, arguments: Any) -> None:
-        values = [*[0] * address_count, *flatten(arguments), 0, 0]
-        self.blocks = arguments.blocks
-        self.slots = (ctypes.c_int64 * len(values))(*values)
-        starts = (ctypes.addressof(self.slots) + SLOT_BYTES * i for i in range(len(values)))
-        self.pointers = (ctypes.c_void_p * len(values))(*starts)
+    def __init__(self, record: Any) -> None:
+        words = list(flatten(record))
+        kinds: list[Any] = []
+        build(type(record), kinds.append)
+        self.open = [(at, kind, words[at]) for at, kind in enumerate(kinds) if kind in FILLED]
+        self.blocks = record.blocks
+        self.slots = (ctypes.c_int64 * len(words))(*words)
+        starts = (ctypes.addressof(self.slots) + SLOT_BYTES * i for i in range(len(words)))
+        self.pointers = (ctypes.c_void_p * len(words))(*starts)
         self.lock = threading.Lock()  # held until the driver has copied the slots
 
-    def fill(self, addresses: list[int], alpha: float, beta: float) -> int:
-        struct.pack_into(f"{len(addresses)}q", self.slots, 0, *addresses)
-        struct.pack_into("dd", self.slots, -2 * SLOT_BYTES, alpha, beta)
+    def fill(self, alpha: complex, beta: complex, addresses: list[int]) -> int:
+        for at, kind, word in self.open:
+            if kind is Address:
+                offset, buffer = divmod(word, 2**BUFFER_BITS)
+                self.slots[at] = addresses[buffer] + offset
+            else:
+                value = Scalar(word).value_in(alpha, beta)
+                part = value.imag if kind is Imaginary else value.real
+                struct.pack_into("d", self.slots, SLOT_BYTES * at, part)
         return ctypes.addressof(self.pointers)
 
 
@@ -50,12 +63,14 @@ class PtxKernel:
         self._load_lock = threading.Lock()
 
     def __call__(self, *call: Any) -> None:
-        *addresses, parameters, alpha, beta, stream = call
+        parameters, stream, alpha, beta, imaginary_alpha, imaginary_beta, *addresses = call
         device = torch.cuda.current_device()
         context, function = self._by_device.get(device) or self._load(device)
         grid, block = (parameters.blocks, 1, 1), (self.ptx.threads, 1, 1)
         with parameters.lock:
-            values = parameters.fill(addresses, alpha, beta)
+            values = parameters.fill(
+                complex(alpha, imaginary_alpha), complex(beta, imaginary_beta), addresses
+            )
             launch = (function, *grid, *block, self.ptx.shared_bytes, stream, values, 0)
             self._check(self._within(context, driver.cuLaunchKernel, *launch), "launch")
 
@@ -90,11 +105,3 @@ class PtxKernel:
                 f"the CUDA driver could not {action} {self.ptx.entry}: {status.name}"
             )
         return result[-1]
-
-
-def flatten(arguments: Any) -> Iterator[int]:
-    if isinstance(arguments, tuple):
-        for each in arguments:
-            yield from flatten(each)
-    else:
-        yield arguments

@@ -20,10 +20,7 @@ SOURCES = (
     "kernels/**/*.py",
     "configs/*.py",
     "jit/*.py",
-    "core/device.py",
-    "core/dtypes.py",
-    "core/problem.py",
-    "core/rewrite.py",
+    "core/*.py",
 )
 
 _loaded: dict[tuple[Spec, str], Callable[..., None]] = {}

@@ -1,4 +1,4 @@
-"""The activations, in fp32 or fp64. Each name in `problem.ACTIVATIONS` has a function here."""
+"""The activations, in fp32 or fp64. Each name in `epilogue.ACTIVATIONS` has a function here."""
 
 import math
 

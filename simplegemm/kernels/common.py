@@ -4,7 +4,7 @@ import cutlass
 from cutlass import Int32, Int64, Uint32, cute
 
 from ..core.dtypes import DType
-from .interface import Divisor, Shape, Strides
+from .records import Divisor, Shape, Strides, View
 
 
 def numeric(dtype: DType) -> type[cutlass.Numeric]:
@@ -21,15 +21,21 @@ def offset(strides: Strides, row: Int32, column: Int32, batch: tuple[Int32, Int3
     return within + batch[0] * strides.batch0 + batch[1] * strides.batch1
 
 
+def element(
+    dtype: type[cutlass.Numeric], view: View, row: Int32, column: Int32, batch: tuple[Int32, Int32]
+) -> cute.Pointer:
+    return pointer(dtype, view.address) + offset(view.strides, row, column, batch)
+
+
 def aligned_matrices(
-    dtype: type[cutlass.Numeric], address: Int64, shape: Shape, strides: Strides, row_major: bool
+    dtype: type[cutlass.Numeric], view: View, shape: Shape, row_major: bool
 ) -> cute.Tensor:
     """(rows, columns, batch0, batch1), with the contiguous dimension known to the compiler."""
     vector = 128 // dtype.width
-    row, column, batch0, batch1 = (cute.assume(stride, divby=vector) for stride in strides)
+    row, column, batch0, batch1 = (cute.assume(stride, divby=vector) for stride in view.strides)
     stride = (row, 1, batch0, batch1) if row_major else (1, column, batch0, batch1)
     layout = cute.make_layout(tuple(shape), stride=stride)
-    return cute.make_tensor(pointer(dtype, address, 16), layout)
+    return cute.make_tensor(pointer(dtype, view.address, 16), layout)
 
 
 def vector_at(start: cute.Pointer, length: int) -> cute.Tensor:
@@ -58,9 +64,3 @@ def divide(dividend: Int32, divisor: Divisor | Int32 | int) -> tuple[Int32, Int3
 def ceil_div(dividend: Int32, divisor: Divisor | int) -> Int32:
     value = divisor.value if isinstance(divisor, Divisor) else divisor
     return divide(dividend + value - 1, divisor)[0]
-
-
-def overlap_with_previous_launch() -> None:
-    """Hopper may start this kernel early: call this before the first access to global memory."""
-    cute.arch.griddepcontrol_wait()
-    cute.arch.griddepcontrol_launch_dependents()

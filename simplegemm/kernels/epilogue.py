@@ -1,91 +1,113 @@
-"""From sums to C: activation(alpha * scales * sum + beta * C + bias), rounded once."""
+"""From sums to C: loads the epilogue's terms, applies them and rounds once."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import cutlass
-from cutlass import Float32, Float64, Int32, Int64, cute
+from cutlass import Int32, cute
 
-from ..core.dtypes import BIASES, DType
-from ..core.problem import ACTIVATIONS
+from ..core.dtypes import BIASES, FP32, DType
+from ..core.epilogue import ACTIVATIONS, apply
+from ..core.roles import ROLES, VECTORS
 from . import activations
-from .common import numeric, offset, pointer, vector_at
-from .interface import EpilogueArguments, Scale, Shape
+from .common import element, numeric, offset, pointer, vector_at
+from .records import EpilogueArguments, Shape
 
 
-class Epilogue(NamedTuple):
-    shape: Shape
-    options: EpilogueArguments
+class EpilogueParams(NamedTuple):
+    """The arguments, with the types that the kernel was compiled for."""
+
+    arguments: EpilogueArguments
     c: cute.Pointer
-    bias_address: Int64
-    scale_addresses: tuple[Int64, Int64]
     alpha: cutlass.Numeric  # of the type that the epilogue computes in: fp32, fp64 or int32
     beta: cutlass.Numeric
 
+    @property
+    def shape(self) -> Shape:
+        return self.arguments.shape
 
-def make_epilogue(
-    dtype: DType,
-    shape: Shape,
-    options: EpilogueArguments,
-    addresses: tuple[Int64, Int64, Int64, Int64],
-    alpha: Float64,
-    beta: Float64,
-) -> Epilogue:
-    c, bias, *scales = addresses
-    wide, start = numeric(dtype.sum_type), pointer(numeric(dtype), c)
-    return Epilogue(shape, options, start, bias, tuple(scales), wide(alpha), wide(beta))
+
+def make_epilogue(dtype: DType, arguments: EpilogueArguments) -> EpilogueParams:
+    wide, c = numeric(dtype.sum_type), pointer(numeric(dtype), arguments.c.address)
+    return EpilogueParams(arguments, c, wide(arguments.alpha), wide(arguments.beta))
 
 
 @cute.jit
-def load_bias(epilogue: Epilogue, coordinates: list[tuple[Int32, Int32]]) -> cute.Tensor:
-    """The bias at each (row, column), or zeros. Coordinates past C's edge read the edge."""
-    options, shape, wide = epilogue.options, epilogue.shape, type(epilogue.alpha)
-    values = cute.make_rmem_tensor(len(coordinates), wide)
-    values.fill(0.0)
-    for code in cutlass.range_constexpr(len(BIASES)):
-        if cutlass.const_expr(8 * BIASES[code].size <= wide.width):
-            if options.bias_type == code + 1:
-                bias = pointer(numeric(BIASES[code]), epilogue.bias_address)
-                for i in cutlass.range_constexpr(len(coordinates)):
-                    row = cutlass.min(coordinates[i][0], shape.rows - 1)
-                    column = cutlass.min(coordinates[i][1], shape.columns - 1)
-                    at = row * options.bias_row_stride + column * options.bias_column_stride
-                    term = vector_at(bias + at, 1)[0].to(numeric(BIASES[code].sum_type))
-                    values[i] = term.to(wide)
-    return values
-
-
-@cute.jit
-def load_scales(
-    epilogue: Epilogue,
-    side: cutlass.Constexpr[int],
-    rows: list[Int32],
+def load_vector(
+    epilogue: EpilogueParams,
+    name: cutlass.Constexpr[str],
+    places: list[tuple[Int32, Int32]],
     batch: tuple[Int32, Int32],
 ) -> cute.Tensor:
-    """The scales of these rows of A (side 0) or B (side 1), or ones."""
-    scale: Scale = (epilogue.options.scale_a, epilogue.options.scale_b)[side]
-    values = cute.make_rmem_tensor(len(rows), Float32)
-    values.fill(1.0)
-    if scale.is_given != 0:
-        start = pointer(Float32, epilogue.scale_addresses[side])
-        start += batch[0] * scale.batch0 + batch[1] * scale.batch1
-        for i in cutlass.range_constexpr(len(rows)):
-            row = cutlass.min(rows[i], epilogue.shape[side] - 1)
-            values[i] = vector_at(start + row * scale.row, 1)[0]
+    """A scale or an input at each (row, column). Places past C's edge read the edge."""
+    (view, given), role = epilogue.arguments.vectors[VECTORS.index(name)], ROLES[name]
+    shape, wide = epilogue.shape, type(epilogue.alpha)
+    values = cute.make_rmem_tensor(len(places), wide)
+    values.fill(role.neutral)
+    if given != 0:
+        for code in cutlass.range_constexpr(len(BIASES)):
+            dtype = BIASES[code]
+            if cutlass.const_expr(dtype is FP32 if role.scales else dtype.bits <= wide.width):
+                if given == code + 1:
+                    for i in cutlass.range_constexpr(len(places)):
+                        row = cutlass.min(places[i][0], shape.rows - 1)
+                        column = cutlass.min(places[i][1], shape.columns - 1)
+                        term = vector_at(element(numeric(dtype), view, row, column, batch), 1)[0]
+                        values[i] = term.to(numeric(dtype.sum_type)).to(wide)
     return values
 
 
-def add_old_c(epilogue: Epilogue, values: cute.Tensor, old_c: cute.Tensor) -> None:
-    values.store(values.load() + old_c.load().to(values.element_type) * epilogue.beta)
+def finish_values(
+    epilogue: EpilogueParams, sums: cute.Tensor, activate: Callable, **terms: Any
+) -> cute.TensorSSA:
+    """`terms` are those of `apply`: each a scalar, or a value for each sum."""
+    values = sums.load().to(type(epilogue.alpha))
+    return apply(values, _fma, activate, alpha=epilogue.alpha, beta=epilogue.beta, **terms)
 
 
-def activate(activation: str, values: cute.Tensor) -> None:
-    for i in range(cute.size(values)):
-        values[i] = getattr(activations, activation)(values[i])
+def _fma(x: cute.TensorSSA, y: Any, z: Any) -> cute.TensorSSA:
+    """Spelled out, so that every kernel rounds alike."""
+    if not x.dtype.is_float:
+        return x * y + z
+    y, z = (
+        each if isinstance(each, cute.TensorSSA) else cute.full_like(x, each) for each in (y, z)
+    )
+    return cute.math.fma(x, y, z)
+
+
+def activate(activation: str | None, values: cute.TensorSSA) -> cute.TensorSSA:
+    if activation is None:
+        return values
+    results = cute.make_rmem_tensor(values.shape, values.dtype)
+    for i in range(cute.size(results)):
+        results[i] = getattr(activations, activation)(values[i])
+    return results.load()
+
+
+@cute.jit
+def _activate_by_code(chosen: Int32, values: cute.TensorSSA) -> cute.TensorSSA:
+    if cutlass.const_expr(values.dtype.is_float):
+        if chosen != 0:
+            for code in cutlass.range_constexpr(len(ACTIVATIONS)):
+                if chosen == code + 1:
+                    values = activate(ACTIVATIONS[code], values)
+    return values
+
+
+def _load_terms(epilogue: EpilogueParams, places: list, batch: tuple[Int32, Int32]) -> dict:
+    """For neighbours in one row, which share A's scale."""
+    terms = {}
+    for name in VECTORS if type(epilogue.alpha).is_float else ():
+        is_shared = ROLES[name].scales == "A"
+        values = load_vector(epilogue, name, places[:1] if is_shared else places, batch)
+        terms[name] = values[0] if is_shared else values.load()
+    return terms
 
 
 @cute.jit
 def finish_run(
-    epilogue: Epilogue,
+    epilogue: EpilogueParams,
     sums: cute.Tensor,
     row: Int32,
     column: Int32,
@@ -96,45 +118,35 @@ def finish_run(
     `column` is a multiple of their count. What lies past C's edge is dropped. The terms are chosen
     at run time, so one compiled kernel serves every combination.
     """
-    options, columns = epilogue.options, epilogue.shape.columns
-    length, wide = cute.size(sums), type(epilogue.alpha)
-    start = epilogue.c + offset(options.c, row, column, batch)
+    options, columns, length = epilogue.arguments, epilogue.shape.columns, cute.size(sums)
+    start, step = (
+        epilogue.c + offset(options.c.strides, row, column, batch),
+        options.c.strides.column,
+    )
     is_inside, is_whole = row < epilogue.shape.rows, column + length <= columns
     # The usual case jumps over no code: in a short kernel, each jump waits for instructions.
     if is_inside & is_whole & (options.is_plain != 0):
-        vector_at(start, length).store((sums.load().to(wide) * epilogue.alpha).to(start.dtype))
+        plain = finish_values(epilogue, sums, partial(activate, None))
+        vector_at(start, length).store(plain.to(start.dtype))
     elif is_inside & (column < columns):
         is_vector = (options.c_is_aligned != 0) & is_whole
-        rounded = cute.make_rmem_tensor(length, epilogue.c.dtype)
-        values = cute.make_rmem_tensor(length, wide)
-        values.store(sums.load().to(wide))
-        if cutlass.const_expr(wide.is_float):
-            if (options.scale_a.is_given | options.scale_b.is_given) != 0:
-                down = load_scales(epilogue, 0, [row], batch)[0].to(wide)
-                across = load_scales(epilogue, 1, [column + i for i in range(length)], batch)
-                # The scales go first: a huge and a tiny one must not overflow on their own.
-                values.store(values.load() * (across.load().to(wide) * down))
-        values.store(values.load() * epilogue.alpha)
+        terms = _load_terms(epilogue, [(row, column + i) for i in range(length)], batch)
+        c = cute.make_rmem_tensor(length, start.dtype)
+        c.fill(-0.0 if cutlass.const_expr(start.dtype.is_float) else 0)
         if options.reads_c != 0:
             if is_vector:
-                rounded.store(vector_at(start, length).load())
+                c.store(vector_at(start, length).load())
             else:
                 for i in cutlass.range_constexpr(length):
-                    inside = cutlass.min(i, columns - 1 - column)
-                    rounded[i] = vector_at(start + inside * options.c.column, 1)[0]
-            add_old_c(epilogue, values, rounded)
-        if cutlass.const_expr(wide.is_float):
-            if options.bias_type != 0:
-                bias = load_bias(epilogue, [(row, column + i) for i in range(length)])
-                values.store(values.load() + bias.load())
-            if options.activation != 0:
-                for code in cutlass.range_constexpr(len(ACTIVATIONS)):
-                    if options.activation == code + 1:
-                        activate(ACTIVATIONS[code], values)
-        rounded.store(values.load().to(rounded.element_type))
+                    c[i] = vector_at(start + cutlass.min(i, columns - 1 - column) * step, 1)[0]
+        old_c, chosen = c.load().to(type(epilogue.alpha)), options.activation
+        values = finish_values(
+            epilogue, sums, partial(_activate_by_code, chosen), old_c=old_c, **terms
+        )
+        c.store(values.to(start.dtype))
         if is_vector:
-            vector_at(start, length).store(rounded.load())
+            vector_at(start, length).store(c.load())
         else:
             for i in cutlass.range_constexpr(length):
                 if column + i < columns:
-                    vector_at(start + i * options.c.column, 1)[0] = rounded[i]
+                    vector_at(start + i * step, 1)[0] = c[i]

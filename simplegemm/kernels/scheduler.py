@@ -10,7 +10,7 @@ import cutlass
 from cutlass import Boolean, Int32, cute
 
 from .common import ceil_div, divide
-from .interface import Schedule
+from .records import Schedule
 
 
 class Work(NamedTuple):
@@ -83,15 +83,15 @@ def get_work(schedule: Schedule, worker: Int32, index: Int32) -> Work:
 
 @cute.jit
 def locate(schedule: Schedule, tile: Int32) -> Position:
-    """Tiles run down the columns of a band of rows, so a wave covers a patch and not a strip."""
+    """Tiles run down the columns of a group of rows, so a wave covers a patch and not a strip."""
     batch, tile = divide(schedule.first_tile + tile, schedule.tiles_per_matrix)
     batch1, batch0 = divide(batch, schedule.batch0)
-    band, tile = divide(tile, schedule.tiles_per_band)
-    top = band * schedule.band.value
-    n, m = divide(tile, schedule.band)
-    in_last_band = divide(tile, schedule.last_band)  # under the `if`, ptxas spills its result
-    if top + schedule.band.value > schedule.tiles_m:
-        n, m = in_last_band
-    if band & 1 == 1:  # turn back, to start on the columns that are still in L2
+    group, tile = divide(tile, schedule.tiles_per_group)
+    top = group * schedule.swizzle.value
+    n, m = divide(tile, schedule.swizzle)
+    in_last_group = divide(tile, schedule.last_swizzle)  # under the `if`, ptxas spills its result
+    if top + schedule.swizzle.value > schedule.tiles_m:
+        n, m = in_last_group
+    if group & 1 == 1:  # turn back, to start on the columns that are still in L2
         n = schedule.tiles_n - 1 - n
     return Position(top + m, n, batch0, batch1)

@@ -5,9 +5,11 @@ from itertools import product
 from typing import NamedTuple
 
 from ..configs import Config, family_of
+from ..core import epilogue as core
 from ..core.device import Device
-from ..core.dtypes import FP32, DType
-from ..core.problem import Buffer, Matrix, Problem
+from ..core.dtypes import FP32, DType, Precision
+from ..core.operand import Operand
+from ..core.problem import Problem
 from ..kernels.interface import Spec
 from ..selection import candidates
 from .planner import epilogue_alone, launches, product_of, simplified
@@ -40,20 +42,19 @@ def specs(
     """For calls of any size, batch and alignment whose C is row-major."""
     found: list[Spec] = []
     family = config or family_of(device)
-    precision = None if precision == "ieee" else precision
     b_scales = (False, True) if scales == "row" else (False,)  # B's may be one for all of its rows
     for layout, epilogue, by_row, (m, n, k) in product(layouts, epilogues, b_scales, EXAMPLE_SIZES):
+        a = _dense(dtype, m, k, "A", layout[0] == "k")
+        b = _dense(b_dtype or dtype, n, k, "B", layout[1] == "k")
+        bias = Operand(out_dtype, (m, n), (0, 1), (), 16, "bias") if epilogue.bias else None
+        beta = core.Scalar.BETA if epilogue.beta else core.Scalar.ZERO
         example = Problem(
             batch=(),
-            a=_dense(dtype, m, k, Buffer.A, layout[0] == "k"),
-            b=_dense(b_dtype or dtype, n, k, Buffer.B, layout[1] == "k"),
-            c=_dense(out_dtype, m, n, Buffer.C),
-            bias=Matrix(out_dtype, (m, n), (0, 1), (), 16, Buffer.BIAS) if epilogue.bias else None,
-            reads_c=epilogue.beta,
-            activation=epilogue.activation,
-            scale_a=_dense(FP32, m, 1, Buffer.SCALE_A) if scales else None,
-            scale_b=_dense(FP32, n, 1, Buffer.SCALE_B) if by_row else None,
-            precision=precision,
+            a=a._replace(scale=_dense(FP32, m, 1, "scale_a") if scales else None),
+            b=b._replace(scale=_dense(FP32, n, 1, "scale_b") if by_row else None),
+            c=_dense(out_dtype, m, n, "C"),
+            epilogue=core.Epilogue(core.Scalar.ALPHA, beta, epilogue.activation, bias),
+            precision=Precision.named(precision),
         )
         problem, _ = simplified(example)
         for candidate in candidates(product_of(problem), device, family):
@@ -62,5 +63,5 @@ def specs(
     return list(dict.fromkeys(found))
 
 
-def _dense(dtype: DType, rows: int, columns: int, at: Buffer, row_major: bool = True) -> Matrix:
-    return Matrix(dtype, (rows, columns), (columns, 1) if row_major else (1, rows), (), 16, at)
+def _dense(dtype: DType, rows: int, columns: int, at: str, row_major: bool = True) -> Operand:
+    return Operand(dtype, (rows, columns), (columns, 1) if row_major else (1, rows), (), 16, at)

@@ -1,18 +1,26 @@
 """One launch of a compiled kernel."""
 
+import ctypes
+from collections.abc import Callable
 from dataclasses import dataclass
-from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ..configs import Config
+from ..core.device import Device
 from ..core.plans import Launcher
-from ..core.problem import Buffer
+from ..core.problem import Problem
+from ..core.workspace import Workspace
 from ..jit import kernels
 from ..kernels.interface import Spec
+from ..kernels.records import flatten
 
 
-class Place(NamedTuple):
-    buffer: Buffer
-    offset: int = 0
+class Context(NamedTuple):
+    """What the launches of one plan share."""
+
+    config: Config
+    device: Device
+    workspace: Workspace
 
 
 @dataclass(frozen=True)
@@ -20,36 +28,28 @@ class Launch:
     description: str
     spec: Spec
     target: str
-    places: tuple[Place, ...]
-    arguments: tuple
-    uses_alpha: bool = True  # False where a later launch scales the result
+    arguments: Any  # one of `kernels.records`
+    only_scales: bool = False  # so an alpha of 1 leaves it nothing to do
 
     def bind(self) -> Launcher:
-        kernel = kernels.get(self.spec, self.target)
-        arguments = self._prepared_arguments()
-        places = [(int(buffer), offset) for buffer, offset in self.places]
-
-        def launch(addresses: list[int], alpha: float, beta: float, stream: int) -> None:
-            pointers = [addresses[buffer] + offset for buffer, offset in places]
-            kernel(*pointers, arguments, alpha if self.uses_alpha else 1.0, beta, stream)
-
-        pick = itemgetter(*(buffer for buffer, _ in places))
-
-        def launch_plainly(addresses: list[int], alpha: float, beta: float, stream: int) -> None:
-            kernel(*pick(addresses), arguments, alpha, beta, stream)
-
-        is_plain = self.uses_alpha and not any(offset for _, offset in places)
-        return launch_plainly if is_plain else launch  # saves a microsecond where it shows
-
-    def _prepared_arguments(self) -> object:
-        """Converted once, so that a call passes a single handle."""
+        kernel, only_scales = kernels.get(self.spec, self.target), self.only_scales
+        numbers = list(flatten(self.arguments))
+        words = (ctypes.c_int64 * len(numbers))(*numbers)
+        record: Any = ctypes.addressof(words)
         if self.spec.turing:
             from ..jit.driver import Parameters
 
-            return Parameters(len(self.places), self.arguments)
-        import tvm_ffi
+            record = Parameters(self.arguments)
 
-        return tvm_ffi.convert(self.arguments)
+        def launch(addresses: list[int], alpha: complex, beta: complex, stream: int) -> None:
+            if not (only_scales and alpha == 1):
+                kernel(record, stream, alpha.real, beta.real, alpha.imag, beta.imag, *addresses)
+
+        launch.__dict__["words"] = words  # they must outlive every call
+        return launch
 
     def __str__(self) -> str:
         return self.description
+
+
+Rest = Callable[[Problem, Context], list[Launch]]  # the lowerings after this one

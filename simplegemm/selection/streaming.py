@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from ..configs import Config
 from ..core.device import Device
-from ..core.problem import Matrix, Problem, ceil_div
-from ..core.rewrite import CACHE_LINE_BYTES, stored_bytes
-from ..kernels.interface import Divisor, Schedule
+from ..core.operand import Operand
+from ..core.problem import Problem, ceil_div
+from ..core.workspace import CACHE_LINE_BYTES, stored_bytes
+from ..kernels.records import Divisor, Schedule
 
 # In multiples of L2's size.
 OVERFLOW = 2
@@ -40,7 +41,7 @@ def evicted_first(
         and not schedule.shared_steps
     )
 
-    def is_read_once(operand: Matrix, readers: int) -> bool:
+    def is_read_once(operand: Operand, readers: int) -> bool:
         longest = LONG_STREAM
         if operand.is_aligned and operand.pitch_bytes % CACHE_LINE_BYTES:
             # Two loads straddle each line, and the second must follow soon.

@@ -39,8 +39,8 @@ def key(problem: Problem) -> str:
     words = [sizes, f"{problem.a.dtype},{problem.b.dtype}->{problem.c.dtype}", problem.layout]
     aligned = (problem.a.is_aligned, problem.b.is_aligned, problem.c.has_whole_vectors)
     words += [f"unaligned-{name}" for name, ok in zip("abc", aligned, strict=True) if not ok]
-    words += ["beta"] * problem.reads_c + ["bias"] * (problem.bias is not None)
-    words += ["scales"] * problem.is_scaled
+    words += ["beta"] * problem.reads_c + [*problem.epilogue.inputs]
+    words += ["scales"] * problem.is_scaled + ["batch-invariant"] * problem.batch_invariant
     return " ".join(words + [word for word in (problem.activation, problem.precision) if word])
 
 

@@ -5,7 +5,8 @@ import math
 from ..configs import Config
 from ..core.device import Device
 from ..core.problem import Problem, ceil_div
-from ..kernels.interface import STREAM_K_FLAG_BYTES, Divisor, Schedule
+from ..kernels.interface import STREAM_K_FLAG_BYTES
+from ..kernels.records import Divisor, Schedule
 
 MAX_SHARERS = 4  # of one stream-K tile: its last worker adds the others' sums one by one
 
@@ -29,15 +30,15 @@ def make_schedule(problem: Problem, config: Config, device: Device) -> Schedule:
         shared_tiles = shared_tile_count(tiles, resident)
         share = max(ceil_div(shared_tiles * steps, resident), ceil_div(steps, MAX_SHARERS))
         workers = resident if tiles > resident else ceil_div(shared_tiles * steps, share)
-    band = band_height(tiles_m, min(workers, resident), height, width)
+    swizzle = swizzle_height(tiles_m, min(workers, resident), height, width)
     return Schedule(
         workers=Divisor.of(workers),
         tiles_m=tiles_m,
         tiles_n=tiles_n,
         tiles_per_matrix=Divisor.of(tiles_m * tiles_n),
-        band=Divisor.of(band),
-        last_band=Divisor.of(tiles_m % band or band),
-        tiles_per_band=Divisor.of(band * tiles_n),
+        swizzle=Divisor.of(swizzle),
+        last_swizzle=Divisor.of(tiles_m % swizzle or swizzle),
+        tiles_per_group=Divisor.of(swizzle * tiles_n),
         batch0=Divisor.of(problem.batch[0] if problem.batch else 1),
         steps=Divisor.of(steps),
         splits=Divisor.of(splits),
@@ -53,8 +54,8 @@ def shared_tile_count(tiles: int, resident: int) -> int:
     return min(tiles, resident + tiles % resident)
 
 
-def band_height(tiles_m: int, resident: int, height: int, width: int) -> int:
-    """A wave loads least when its patch of C is square. Bands are of nearly equal height."""
+def swizzle_height(tiles_m: int, resident: int, height: int, width: int) -> int:
+    """A wave loads least when its patch of C is square. Groups are of nearly equal height."""
     square = math.sqrt(resident * width / height)
     return ceil_div(tiles_m, max(1, round(tiles_m / square)))
 

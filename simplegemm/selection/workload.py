@@ -6,9 +6,10 @@ from typing import NamedTuple
 from ..configs import Sm90
 from ..core.device import Device
 from ..core.dtypes import promotes
-from ..core.problem import Matrix, Problem, ceil_div
-from ..core.rewrite import CACHE_LINE_BYTES, stored_bytes
-from ..kernels.interface import Schedule
+from ..core.operand import Operand
+from ..core.problem import Problem, ceil_div
+from ..core.workspace import CACHE_LINE_BYTES, stored_bytes
+from ..kernels.records import Schedule
 from .streaming import evicted_first
 from .tiling import make_schedule
 
@@ -78,7 +79,7 @@ class Workload(NamedTuple):
 class _Load(NamedTuple):
     """What one block asks of L2 in a step, from one operand."""
 
-    operand: Matrix
+    operand: Operand
     tile_rows: int
     size: float
 
@@ -181,7 +182,7 @@ def _traffic(
     waves = ceil_div(schedule.whole_items, schedule.workers.value)
     a_once, b_once, _ = evicted_first(problem, config, schedule, device)
     overflow = min(1, (a + b) * MEGA / device.l2_bytes)
-    bands = ceil_div(schedule.tiles_m, schedule.band.value)
+    bands = ceil_div(schedule.tiles_m, schedule.swizzle.value)
     waves_per_band = waves / (bands * problem.batch_count)
     reread = (bands - 1) * b + max(0, waves_per_band - 1) * a if waves > 1 else 0
     sums = 4 * problem.batch_count * problem.m * problem.n * schedule.splits.value / MEGA

@@ -9,9 +9,9 @@ from functools import partial
 import torch
 
 from ..benchmark import nvml, peers
+from ..benchmark.peers import Tensors
 from ..benchmark.timing import Work
 from ..frontend import api, operands
-from ..frontend.arrays import Tensors
 from .job import Job
 from .matrices import Batch, allocate
 from .memory import Allowance, allowances

@@ -157,7 +157,7 @@ def _plain_terms(others: tuple) -> tuple[Tensor | None, str | None] | None:
     """The op's bias and precision, or None if it was given anything else."""
     options = dict(zip(custom_op.NAMES, others, strict=False))
     terms = options.pop("bias", None), options.pop("precision", None)
-    return terms if all(value is None for value in options.values()) else None
+    return terms if all(value is None or value is False for value in options.values()) else None
 
 
 def _autograd_kernel(a: Tensor, b: Tensor, *others: Any) -> Tensor:

@@ -10,6 +10,7 @@ from importlib.metadata import files
 from pathlib import Path
 
 from simplegemm.jit import compiler, turing
+from simplegemm.kernels import records
 
 PACKAGES = {
     "ptxas": "nvidia-cuda-nvcc",
@@ -36,6 +37,15 @@ class MachineCode:
     def opcodes(self):
         """How often each instruction occurs, by its full name, such as `HMMA.16816.F32`."""
         return Counter(re.findall(r"\*/\s+(?:@!?U?P\d+ )?([A-Z][\w.]*)", self.sass))
+
+    def takes(self, record):
+        """Whether the PTX's parameters are the record's numbers, as the driver will pass them."""
+        kinds = []
+        records.build(type(record), kinds.append)
+        widths = {int: "u32", records.Wide: "u64", records.Address: "u64"}
+        declared = re.findall(r"\.param \.(\w+) \w+_param_\d+", self.ptx)
+        assert len(kinds) == len(list(records.flatten(record)))
+        return declared == [widths.get(kind, "f64") for kind in kinds]
 
     def count(self, prefix):
         return sum(count for name, count in self.opcodes.items() if name.startswith(prefix))

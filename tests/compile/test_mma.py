@@ -1,14 +1,12 @@
 """The mma.sync families, compiled for the GPUs that they are meant for."""
 
 import pickle
-import re
 
 import pytest
 
 from simplegemm.benchmark.cases import Case
 from simplegemm.core.device import for_target
 from simplegemm.core.dtypes import BF16, E4M3, E5M2, FP16, FP32, FP64, INT8
-from simplegemm.jit.driver import Parameters
 from simplegemm.kernels.interface import GemmSpec
 from simplegemm.nvidia import make_plan
 
@@ -63,10 +61,5 @@ def test_every_launch_of_a_turing_plan_assembles_and_takes_what_the_launcher_pas
     for step in steps:
         assert step.spec.turing
         code = machine_code(step.spec, "sm_75")
-        declared = re.findall(r"\.param \.(\w+) \w+_param_\d+", code.ptx)
-        *integers, _alpha, _beta = Parameters(len(step.places), step.arguments).slots
-        assert set(declared[: len(integers)]) == {"u32", "u64"}
-        assert declared[: len(step.places)] == ["u64"] * len(step.places)
-        is_copy = step is steps[0]  # which has no use for alpha and beta
-        assert declared[len(integers) :] == ([] if is_copy else ["f64", "f64"])
+        assert code.takes(step.arguments)
         assert code.spilled_bytes == 0

@@ -1,21 +1,18 @@
 """The kernels that run before and after a product."""
 
-import re
-
 import pytest
 
 from simplegemm.benchmark.cases import Case
 from simplegemm.core.device import for_target
 from simplegemm.core.dtypes import C64, FP32
-from simplegemm.jit.driver import Parameters
-from simplegemm.kernels.interface import GemmSpec, RepackSpec, SplitSpec
+from simplegemm.kernels.interface import GemmSpec, HalvesSpec, RepackSpec
 from simplegemm.nvidia import make_plan
 
 from .machine_code import machine_code
 
 
 @pytest.mark.parametrize(
-    "spec", [RepackSpec(4, transposes=True), SplitSpec(k_major=False)], ids=str
+    "spec", [RepackSpec(4, transposes=True), HalvesSpec(k_major=False)], ids=str
 )
 def test_aligned_operands_are_read_in_whole_vectors(spec):
     code = machine_code(spec, "sm_90a")
@@ -25,9 +22,6 @@ def test_aligned_operands_are_read_in_whole_vectors(spec):
 def test_the_complex_passes_assemble_for_turing_and_take_what_the_launcher_passes():
     steps = make_plan(Case(C64, 512, 512, 64).problem(), for_target("sm_75"), None).steps
     expand, combine = (step for step in steps if not isinstance(step.spec, GemmSpec))
-    for step, scalars in ((expand, []), (combine, ["f64", "f64"])):
+    for step in (expand, combine):
         assert step.spec.turing and step.spec.real == FP32
-        declared = re.findall(r"\.param \.(\w+) \w+_param_", machine_code(step.spec, "sm_75").ptx)
-        *integers, _alpha, _beta = Parameters(len(step.places), step.arguments).slots
-        assert declared[: len(step.places)] == ["u64"] * len(step.places)
-        assert declared[len(integers) :] == scalars and declared[len(integers) - 1] == "u32"
+        assert machine_code(step.spec, "sm_75").takes(step.arguments)

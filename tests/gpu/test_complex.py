@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import simplegemm
+from simplegemm.core import complex as complex_
 from simplegemm.core.dtypes import C64, C128
 from simplegemm.frontend import api
-from simplegemm.nvidia import planner
 
 from .harness import checked_gemm, embedded, operands, random
 
@@ -67,7 +67,7 @@ def test_a_product_in_parts_equals_the_whole(shape, monkeypatch):
     *sizes, batch = shape
     a, b = operands(*sizes, C128, "mk", (batch,))
     terms = {"alpha": 1 + 2j, "beta": -1j, "bias": random(sizes[1], dtype=C128)}
-    monkeypatch.setattr(planner, "SPARE_WORKSPACE_BYTES", 0)
+    monkeypatch.setattr(complex_, "SPARE_WORKSPACE_BYTES", 0)
     api.forget_plans()
     c = checked_gemm(a, b, random(batch, *sizes[:2], dtype=C128).conj(), **terms)
     assert str(simplegemm.plan(a, b, c, **terms)).count("expand B") > 1

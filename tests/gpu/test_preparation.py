@@ -1,7 +1,6 @@
 """The copies and the fp16x3 split, each on its own."""
 
 import math
-from dataclasses import replace
 
 import pytest
 import torch
@@ -11,11 +10,12 @@ from hypothesis import strategies as st
 from simplegemm import configs
 from simplegemm.core.device import describe
 from simplegemm.core.dtypes import FP16, FP32, FP64, INT8
-from simplegemm.core.problem import Buffer
-from simplegemm.core.rewrite import Workspace
+from simplegemm.core.roles import BUFFERS
+from simplegemm.core.workspace import Workspace
 from simplegemm.frontend import operands
-from simplegemm.nvidia.lowerings.fp16x3 import split_operands
-from simplegemm.nvidia.lowerings.repack import Repack, repack_launches
+from simplegemm.nvidia.launch import Context
+from simplegemm.nvidia.lowerings import fp16x3
+from simplegemm.nvidia.lowerings.repack import Repack, launches
 
 from .harness import POISON_BYTE, embedded, random
 
@@ -36,7 +36,7 @@ placements = st.fixed_dictionaries(
 def run(launches, workspace, **tensors):
     memory = torch.full((workspace.size + 256,), POISON_BYTE, dtype=torch.uint8, device="cuda")
     tensors["workspace"] = memory
-    addresses = [tensors.get(buffer.name.lower(), memory).data_ptr() for buffer in Buffer]
+    addresses = [tensors.get(buffer.lower(), memory).data_ptr() for buffer in BUFFERS]
     for launch in launches:
         launch.bind()(addresses, 1.0, 0.0, torch.cuda.current_stream().cuda_stream)
     assert (memory[workspace.size :] == POISON_BYTE).all()
@@ -59,7 +59,7 @@ def test_copies_hold_the_same_elements(config, dtype, rows, k, batch, first, sec
     problem, workspace = operands.describe(a, b, None), Workspace()
     copies = [Repack.of(each, row_major, batch, workspace) for each in (problem.a, problem.b)]
     config = config if torch.cuda.get_device_capability() >= config.CAPABILITY else configs.Sm75()
-    memory = run(repack_launches(copies, config, describe(0)), workspace, a=a, b=b)
+    memory = run(launches(copies, Context(config, describe(0), workspace)), workspace, a=a, b=b)
     for tensor, (_, copy, _) in zip((a, b), copies, strict=True):
         assert copy.is_aligned and copy.is_row_major == row_major
         assert torch.equal(view(memory, copy, batch), tensor.expand(*batch, -1, -1))
@@ -70,14 +70,23 @@ def split(a, scale=None):
     if torch.cuda.get_device_capability() < configs.Sm80.CAPABILITY:
         pytest.skip("fp16x3 needs Sm80")
     problem, workspace = operands.describe(a, a, None, None, scale), Workspace()
-    _, (step, _) = split_operands(replace(problem, precision="fp16x3"), workspace)
+    _, (step, _) = fp16x3._halved(problem, workspace)
     given = {} if scale is None else {"scale_a": scale}
-    memory = run([step.launch(configs.Sm80(), describe(0))], workspace, a=a, **given)
+    memory = run(
+        [fp16x3._launch(step, Context(configs.Sm80(), describe(0), workspace))],
+        workspace,
+        a=a,
+        **given,
+    )
     halves = view(memory, step.halves, problem.batch).double().unflatten(-1, (-1, 2, 16))
     high, residual = (each.flatten(-2) for each in halves.unbind(-2))
     k = a.shape[-1]
     assert not high[..., k:].any() and not residual[..., k:].any()
-    return high[..., :k], residual[..., :k], view(memory, step.scales, problem.batch).double()
+    return (
+        high[..., :k],
+        residual[..., :k],
+        view(memory, step.scales, problem.batch)[..., :1].double(),
+    )
 
 
 @settings(max_examples=120, deadline=None, derandomize=True)

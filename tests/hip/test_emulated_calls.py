@@ -205,8 +205,8 @@ def with_row_stride(name, change):
     def edit(plan):
         (step,) = plan.steps
         matrix = getattr(step.problem, name)
-        wrong = replace(matrix, strides=(matrix.strides[0] + change, 1))
-        return replace(plan, steps=(replace(step, problem=replace(step.problem, **{name: wrong})),))
+        wrong = matrix._replace(strides=(matrix.strides[0] + change, 1))
+        return replace(plan, steps=(replace(step, problem=step.problem._replace(**{name: wrong})),))
 
     return edit
 
@@ -226,7 +226,7 @@ def test_a_planted_wrong_stride_is_caught(gpu, name):
 def test_a_shape_that_ck_refuses_is_an_error(gpu):
     def shorten_k(plan):
         (step,) = plan.steps
-        problem = replace(step.problem, a=replace(step.problem.a, shape=(16, 71)))
+        problem = step.problem._replace(a=replace(step.problem.a, shape=(16, 71)))
         return replace(plan, steps=(replace(step, problem=problem),))
 
     with pytest.raises(RuntimeError, match="composable_kernel refuses"):

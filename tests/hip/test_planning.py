@@ -13,7 +13,7 @@ from simplegemm import configs, hip, nvidia
 from simplegemm.configs import Gfx90a, Gfx942, Sm90
 from simplegemm.core.device import for_target
 from simplegemm.core.dtypes import BF16, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ, FP16, FP32, FP64, INT8
-from simplegemm.core.problem import Buffer, round_up
+from simplegemm.core.problem import round_up
 
 from .harness import describe, device
 
@@ -172,7 +172,7 @@ def test_any_problem_gets_launches_that_fit_and_cover_it(problem):
             products += elements * part.k
         if step.function == "copy":
             copied += part.batch_count * part.m * (part.n * part.c.dtype.size + 128)
-        written += elements * (part.c.buffer == Buffer.C)
+        written += elements * (part.c.buffer == "C")
     assert written * repeats == problem.batch_count * problem.m * problem.n
     assert products == written * problem.k
     assert plan.workspace_bytes <= copied + 64 * 2**20

@@ -10,7 +10,6 @@ from simplegemm.benchmark import metrics, timing
 from simplegemm.benchmark.cases import Case
 from simplegemm.core import device, shipped
 from simplegemm.frontend import api, operands, reference
-from simplegemm.frontend.arrays import Tensors
 from simplegemm.jit import kernels
 
 
@@ -60,8 +59,8 @@ class FakeGpu:
     def gemm(self, a, b, c, *, config=None, **terms):
         alpha, beta = terms.pop("alpha", 1), terms.pop("beta", 0)
         activation, _ = terms.pop("activation", None), terms.pop("precision", None)
-        tensors = Tensors(a, b, c, **terms)
-        problem = operands.describe(*tensors, reads_c=bool(beta), activation=activation)
+        tensors = {"A": a, "B": b, "C": c, **terms}
+        problem = operands.describe(**tensors, reads_c=bool(beta), activation=activation)
         with warnings.catch_warnings(action="ignore"):
             c.copy_(reference.gemm(problem, tensors, alpha, beta))
         self.corrupt(c)

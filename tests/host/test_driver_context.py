@@ -1,6 +1,6 @@
 """Launching through the driver leaves the thread's CUDA context as it was."""
 
-from collections import namedtuple
+from typing import NamedTuple
 from unittest.mock import Mock
 
 import pytest
@@ -10,7 +10,10 @@ from cuda.bindings.driver import CUresult
 from simplegemm.jit import driver
 
 OK = CUresult.CUDA_SUCCESS
-Arguments = namedtuple("Arguments", "blocks")
+
+
+class Arguments(NamedTuple):
+    blocks: int
 
 
 class FakeDriver:
@@ -51,9 +54,9 @@ def test_a_launch_runs_in_the_primary_context_and_restores_the_callers(
     monkeypatch.setattr(driver, "driver", fake := FakeDriver(stack, OK))
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     (path := tmp_path / "kernel.json").write_bytes(driver.Ptx("", "kernel", 32, 0).encode())
-    kernel, parameters = driver.PtxKernel(path), driver.Parameters(0, Arguments(1))
-    kernel(parameters, 1.0, 0.0, 0)
+    kernel, parameters = driver.PtxKernel(path), driver.Parameters(Arguments(1))
+    kernel(parameters, 0, 1.0, 0.0, 0.0, 0.0)
     fake.launch_status = CUresult.CUDA_ERROR_INVALID_VALUE
     with pytest.raises(RuntimeError, match="could not launch"):
-        kernel(parameters, 1.0, 0.0, 0)
+        kernel(parameters, 0, 1.0, 0.0, 0.0, 0.0)
     assert fake.used == ["primary"] * 3 and fake.stack == stack

@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simplegemm.benchmark.cases import Case
+from simplegemm.core.complex import SPARE_WORKSPACE_BYTES, _halves
 from simplegemm.core.device import for_target
 from simplegemm.core.dtypes import C64, C128, E4M3, E4M3FNUZ, FP32, FP64, INT8
 from simplegemm.core.problem import round_up
 from simplegemm.frontend import operands
 from simplegemm.kernels.interface import GemmSpec
 from simplegemm.nvidia import catalog, make_plan
-from simplegemm.nvidia.lowerings.complex import halves
-from simplegemm.nvidia.planner import SPARE_WORKSPACE_BYTES, normalize
+from simplegemm.nvidia.planner import normalize
 
 HOPPER = for_target("sm_90")
 layouts = st.sampled_from(["kk", "kn", "mk", "mn"])
@@ -90,9 +90,9 @@ def multiplications(problem):
 @given(*[st.integers(2, 5)] * 3, layouts, st.lists(st.integers(2, 6), max_size=2))
 def test_halves_multiply_the_same_elements(m, n, k, layout, batch):
     problem = describe(C64, m, n, k, layout, batch, has_bias=True)
-    first, second, adds = halves(problem)
+    first, second = _halves(problem)
     assert multiplications(first) + multiplications(second) == multiplications(problem)
-    assert adds == (first.k < k) == second.reads_c == (second.bias is None)
+    assert (first.k < k) == second.reads_c == (second.bias is None)
     assert second.c.offset % second.c.alignment == second.a.offset % second.a.alignment == 0
 
 

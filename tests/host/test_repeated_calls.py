@@ -5,8 +5,8 @@ import torch
 
 from simplegemm import gemm
 from simplegemm.core.plans import Plan
-from simplegemm.core.problem import Buffer
-from simplegemm.frontend import api
+from simplegemm.core.roles import BUFFERS
+from simplegemm.frontend import api, calls, eager
 
 
 class OnGpu(torch.Tensor):
@@ -32,7 +32,7 @@ class Recorder:
 @pytest.fixture
 def recorder(monkeypatch):
     recorder = Recorder()
-    monkeypatch.setattr(api, "make_plan", recorder.make_plan)
+    monkeypatch.setattr(calls, "make_plan", recorder.make_plan)
     monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 5, raising=False)
     api.forget_plans()
@@ -49,11 +49,13 @@ def test_new_tensors_and_coefficients_reuse_the_plan(recorder, monkeypatch):
         shapes = ((4, 8), (6, 8), (4, 6), (6,), (4, 1), (6, 1))
         a, b, c, bias, scale_a, scale_b = (tensor(*each, dtype=torch.float32) for each in shapes)
         gemm(a, b, c, alpha=alpha, bias=bias, scale_a=scale_a, scale_b=scale_b)
-        monkeypatch.setattr(api, "_describe", None)  # only the first call may need it
+        monkeypatch.setattr(eager, "run", None)  # only the first call may need it
         _, addresses, *others = recorder.launched[-1]
         assert others == [alpha, 0, 5] and type(others[0]) is float
-        given = {"A": a, "B": b, "C": c, "BIAS": bias, "SCALE_A": scale_a, "SCALE_B": scale_b}
-        assert all(addresses[Buffer[name]] == each.data_ptr() for name, each in given.items())
+        given = {"A": a, "B": b, "C": c, "bias": bias, "scale_a": scale_a, "scale_b": scale_b}
+        assert all(
+            addresses[BUFFERS.index(name)] == each.data_ptr() for name, each in given.items()
+        )
         assert c._version == 1
 
 

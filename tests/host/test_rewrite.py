@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simplegemm.core import dtypes, rewrite
-from simplegemm.core.problem import Buffer
+from simplegemm.core.roles import BUFFERS
+from simplegemm.core.workspace import Workspace
 from simplegemm.frontend import operands
 from simplegemm.nvidia.planner import KERNEL_BATCH_DIMENSIONS, normalize
 
@@ -50,7 +51,7 @@ def problems(draw):
 def products(problem, loop=None):
     """Each multiplication as the addresses of its scaled factors, its sum and its bias."""
     found = Counter()
-    for starts in (loop or rewrite.HostLoop()).moved([0] * len(Buffer)):
+    for starts in (loop or rewrite.HostLoop()).moved([0] * len(BUFFERS)):
         for *batch, i, j, p in product(
             *map(range, (*problem.batch, problem.m, problem.n, problem.k))
         ):
@@ -58,7 +59,10 @@ def products(problem, loop=None):
             b = address(problem.b, starts, *batch, j, p)
             scale_a = address(problem.scale_a, starts, *batch, i, 0)
             scale_b = address(problem.scale_b, starts, *batch, j, 0)
-            c, bias = address(problem.c, starts, *batch, i, j), address(problem.bias, starts, i, j)
+            c, bias = (
+                address(problem.c, starts, *batch, i, j),
+                address(problem.bias, starts, *batch, i, j),
+            )
             found[frozenset([(a, scale_a), (b, scale_b)]), c, bias] += 1
     return found
 
@@ -68,7 +72,7 @@ def address(matrix, starts, *index):
         return None
     pairs = zip(index, (*matrix.batch_strides, *matrix.strides), strict=True)
     inside = sum(at * stride for at, stride in pairs) * matrix.dtype.size
-    return matrix.buffer, starts[matrix.buffer] + inside
+    return matrix.buffer, starts[BUFFERS.index(matrix.buffer)] + inside
 
 
 @settings(max_examples=150)
@@ -79,8 +83,10 @@ def test_rewritten_problems_multiply_the_same_elements(problem, keep):
     assert products(rewrite.merge_batches(problem)) == expected
     inner, loop = rewrite.peel_batches(problem, keep)
     assert products(inner, loop) == expected and len(inner.batch) <= keep
-    for starts in loop.moved([0] * len(Buffer)):
-        assert all(starts[each.buffer] % each.alignment == 0 for each in inner.batched.values())
+    for starts in loop.moved([0] * len(BUFFERS)):
+        assert all(
+            starts[BUFFERS.index(each.buffer)] % each.alignment == 0 for each, _ in inner.operands()
+        )
     inner, loop = normalize(problem)
     assert products(inner, loop) == expected and len(inner.batch) <= KERNEL_BATCH_DIMENSIONS
 
@@ -93,7 +99,7 @@ def test_dense_batches_merge_and_a_shared_b_folds_into_m():
 
 
 def test_workspace_matrices_are_aligned_and_apart():
-    workspace = rewrite.Workspace()
+    workspace = Workspace()
     first = workspace.matrix(dtypes.FP16, (3, 5), (2,))
     second = workspace.matrix(dtypes.FP32, (7, 1001), ())
     assert first.is_aligned_by_rows and second.is_aligned_by_rows and second.offset % 16 == 0

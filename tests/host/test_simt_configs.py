@@ -1,7 +1,5 @@
 """Which types go to the CUDA-core kernel, which config they get, and why one is refused."""
 
-from dataclasses import replace
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -44,8 +42,8 @@ def test_fp64_uses_cuda_cores_only_where_tensor_cores_lack_it():
 def test_a_turing_card_runs_any_simt_config_from_ptx():
     assert plan("sm_75", Simt()).config.turing
     problem = Case(FP32, 8, 8, 8).problem()
-    a, b = (replace(each, shape=(8, 0)) for each in (problem.a, problem.b))
-    (epilogue,) = make_plan(replace(problem, a=a, b=b), for_target("sm_75"), Simt()).steps
+    a, b = (each._replace(shape=(8, 0)) for each in (problem.a, problem.b))
+    (epilogue,) = make_plan(problem._replace(a=a, b=b), for_target("sm_75"), Simt()).steps
     assert epilogue.spec.turing
 
 

@@ -9,8 +9,9 @@ from simplegemm.configs import Sm90
 from simplegemm.core.device import for_target
 from simplegemm.core.dtypes import BF16
 from simplegemm.core.problem import ceil_div
-from simplegemm.kernels.interface import EVICT_FIRST, GemmSpec
+from simplegemm.kernels.interface import GemmSpec
 from simplegemm.nvidia import make_plan
+from simplegemm.nvidia.arguments import EVICT_FIRST
 from simplegemm.selection.streaming import MAX_LAUNCHES
 
 HOPPER = for_target("sm_90")

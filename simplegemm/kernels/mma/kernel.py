@@ -1,73 +1,37 @@
 """One block multiplies one tile of C, or one split of its K range."""
 
 import cutlass
-from cuda.bindings.driver import CUstream
-from cutlass import Boolean, Float64, Int32, Int64, cute
+from cutlass import Boolean, Int32, cute
 
 from ...configs.mma import MmaConfig
-from ..common import aligned_matrices, divide, numeric, overlap_with_previous_launch
+from ..base import Kernel
+from ..common import aligned_matrices, divide, numeric
 from ..epilogue import make_epilogue
-from ..interface import GemmArguments, GemmSpec, Shape
+from ..interface import GemmSpec
+from ..records import GemmArguments
 from ..scheduler import Work, locate, whole_work
 from .fragments import Fragments, load_slice, make_fragments, multiply_slice, partial_sums
 from .loads import Loads, deposit, fetch, fetch_edge, in_stage, make_loads, swizzled_tile
 from .store import store_sums
 
 
-class MmaKernel:
+class MmaKernel(Kernel):
+    record = GemmArguments
+
     def __init__(self, spec: GemmSpec, capability: tuple[int, int]) -> None:
+        super().__init__(spec, capability)
         config = spec.config
         assert isinstance(config, MmaConfig) and config.stages and config.warps
-        self.spec, self.config, self.stages, self.warps = spec, config, config.stages, config.warps
-        self.k_major = (spec.layout[0] == "k", spec.layout[1] == "k")
+        self.config, self.stages, self.warps = config, config.stages, config.warps
         self.atom = config.atom(spec.a, spec.precision, capability)
         self.slices = config.blk[2] // self.atom.slice_depth
         self.shared_bytes = config.shared_bytes(self.atom)
-        self.starts_early = capability >= (9, 0)
-
-    @cute.jit
-    def __call__(
-        self,
-        a: Int64,
-        b: Int64,
-        aligned_c: Int64,
-        workspace: Int64,
-        c: Int64,
-        bias: Int64,
-        scale_a: Int64,
-        scale_b: Int64,
-        arguments: GemmArguments,
-        alpha: Float64,
-        beta: Float64,
-        stream: CUstream,
-    ) -> None:
-        addresses = (a, b, aligned_c, workspace, c, bias, scale_a, scale_b)
-        self.kernel(*addresses, arguments, alpha, beta).launch(
-            grid=(arguments.blocks, 1, 1),
-            block=(self.config.threads, 1, 1),
-            min_blocks_per_mp=1,
-            preferred_smem_carveout=100,
-            stream=stream,
-            use_pdl=self.starts_early,
-        )
+        self.threads = config.threads
+        self.launch_options |= {"min_blocks_per_mp": 1, "preferred_smem_carveout": 100}
 
     @cute.kernel
-    def kernel(
-        self,
-        a: Int64,
-        b: Int64,
-        aligned_c: Int64,
-        workspace: Int64,
-        c: Int64,
-        bias: Int64,
-        scale_a: Int64,
-        scale_b: Int64,
-        arguments: GemmArguments,
-        alpha: Float64,
-        beta: Float64,
-    ) -> None:
-        spec, config, atom = self.spec, self.config, self.atom
-        shape, k_major = arguments.shape, self.k_major
+    def kernel(self, arguments: GemmArguments) -> None:
+        spec, config, atom, k_major = self.spec, self.config, self.atom, self.spec.k_major
         (tile_m, tile_n, _), (warp_m, warp_n) = config.blk, config.warp_tile
         block, (warp, lane) = cute.arch.block_idx()[0], divide(cute.arch.thread_idx()[0], 32)
         warp = cute.arch.make_warp_uniform(warp)
@@ -75,9 +39,9 @@ class MmaKernel:
         work = whole_work(arguments.schedule, block, block)
         at = locate(arguments.schedule, work.tile)
 
-        a_shape, b_shape = (Shape(rows, arguments.k, *shape[2:]) for rows in shape[:2])
-        mA = aligned_matrices(numeric(spec.a), a, a_shape, arguments.a, k_major[0])
-        mB = aligned_matrices(numeric(spec.b), b, b_shape, arguments.b, k_major[1])
+        a_shape, b_shape = arguments.operand_shapes
+        mA = aligned_matrices(numeric(spec.a), arguments.a, a_shape, k_major[0])
+        mB = aligned_matrices(numeric(spec.b), arguments.b, b_shape, k_major[1])
         smem = cutlass.memory.SmemAllocator().allocate(self.shared_bytes, 1024)
         a_start = cute.recast_ptr(smem, dtype=mA.element_type)
         sA = swizzled_tile(config, atom, a_start, tile_m, k_major[0])  # (BLK_M, BLK_K)
@@ -99,12 +63,10 @@ class MmaKernel:
         )
         acc = cute.make_rmem_tensor((2, warp_m // 8, warp_n // 8), numeric(spec.a.sum_type))
 
-        if cutlass.const_expr(self.starts_early):
-            overlap_with_previous_launch()
+        self.wait_for_prior_grid()
         self.main_loop(loads, fragments, acc, work)
 
-        places = (c, bias, scale_a, scale_b)
-        epilogue = make_epilogue(spec.c, shape, arguments.epilogue, places, alpha, beta)
+        epilogue = make_epilogue(spec.c, arguments.epilogue)
         corner = (at.m * tile_m + warp_row * warp_m, at.n * tile_n + warp_column * warp_n)
         batch = (at.batch0, at.batch1 + work.split)
         store_sums(epilogue, acc, smem + warp * config.strip_bytes(atom), corner, batch)

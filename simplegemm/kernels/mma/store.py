@@ -4,14 +4,14 @@ import cutlass
 from cutlass import Int32, cute
 
 from ...configs.mma import STRIP_PADDING, STRIP_ROWS
-from ...core.problem import VECTOR_BYTES
+from ...core.operand import VECTOR_BYTES
 from ..common import divide, offset, vector_at
-from ..epilogue import Epilogue, finish_run
+from ..epilogue import EpilogueParams, finish_run
 
 
 @cute.jit
 def store_sums(
-    epilogue: Epilogue,
+    epilogue: EpilogueParams,
     acc: cute.Tensor,  # (2, cells down, cells across)
     scratch: cute.Pointer,  # this warp's own shared memory
     corner: tuple[Int32, Int32],
@@ -19,7 +19,7 @@ def store_sums(
 ) -> None:
     bottom, right = (corner[side] + 8 * cute.size(acc, [side + 1]) for side in (0, 1))
     is_inside = (bottom <= epilogue.shape.rows) & (right <= epilogue.shape.columns)
-    if is_inside & (epilogue.options.is_plain != 0):
+    if is_inside & (epilogue.arguments.is_plain != 0):
         # With alpha alone the sums can be rounded first, which leaves less to regroup.
         rounded = cute.make_fragment_like(acc, epilogue.c.dtype)
         rounded.store((acc.load().to(type(epilogue.alpha)) * epilogue.alpha).to(epilogue.c.dtype))
@@ -30,7 +30,7 @@ def store_sums(
 
 @cute.jit
 def _store_strips(
-    epilogue: Epilogue,
+    epilogue: EpilogueParams,
     values: cute.Tensor,
     scratch: cute.Pointer,
     corner: tuple[Int32, Int32],
@@ -47,7 +47,7 @@ def _store_strips(
     strips, length = cute.size(tCrC, [2]), 8 * VECTOR_BYTES // epilogue.c.dtype.width
     top, left = divide(lane * length, width)
     rows_at_once, column = 32 * length // width, corner[1] + left
-    first_run = epilogue.c + offset(epilogue.options.c, corner[0] + top, column, batch)
+    first_run = epilogue.c + offset(epilogue.arguments.c.strides, corner[0] + top, column, batch)
     # Real loops keep the code of the terms to one copy. Registers take only constant indices.
     for index in cutlass.range(strips, unroll=strips if is_final else 1):
         for constant in cutlass.range_constexpr(strips):
@@ -60,7 +60,7 @@ def _store_strips(
             neighbours = cute.make_rmem_tensor(length, values.element_type)
             neighbours.store(vector_at(strip + (line * pitch + left), length).load())
             if cutlass.const_expr(is_final):
-                down = (index * STRIP_ROWS + run * rows_at_once) * epilogue.options.c.row
+                down = (index * STRIP_ROWS + run * rows_at_once) * epilogue.arguments.c.strides.row
                 vector_at(first_run + down, length).store(neighbours.load())
             else:
                 row = corner[0] + index * STRIP_ROWS + line

@@ -1,60 +1,29 @@
 """Adds split-K's partial sums in a fixed order and applies the epilogue. K = 0 has no splits."""
 
 import cutlass
-from cuda.bindings.driver import CUstream
-from cutlass import Float64, Int64, cute
+from cutlass import Int64, cute
 
-from ..common import ceil_div, divide, numeric, overlap_with_previous_launch, pointer, vector_at
+from ..base import Kernel
+from ..common import ceil_div, divide, numeric, pointer, vector_at
 from ..epilogue import finish_run, make_epilogue
-from ..interface import FINISH_COLUMNS, FINISH_THREADS, FinishArguments, FinishSpec
+from ..interface import FINISH_COLUMNS, FINISH_THREADS, FinishSpec
+from ..records import FinishArguments
 
 LOADS_IN_FLIGHT = 16
 
 
-class FinishKernel:
-    shared_bytes = 0
+class FinishKernel(Kernel):
+    record, threads = FinishArguments, FINISH_THREADS
 
     def __init__(self, spec: FinishSpec, capability: tuple[int, int]) -> None:
-        self.spec = spec
-        self.starts_early = capability >= (9, 0)
-
-    @cute.jit
-    def __call__(
-        self,
-        partials: Int64,
-        c: Int64,
-        bias: Int64,
-        scale_a: Int64,
-        scale_b: Int64,
-        arguments: FinishArguments,
-        alpha: Float64,
-        beta: Float64,
-        stream: CUstream,
-    ) -> None:
-        self.kernel(partials, c, bias, scale_a, scale_b, arguments, alpha, beta).launch(
-            grid=(arguments.blocks, 1, 1),
-            block=(FINISH_THREADS, 1, 1),
-            min_blocks_per_mp=1,  # leaves registers for the loads in flight
-            stream=stream,
-            use_pdl=self.starts_early,
-        )
+        super().__init__(spec, capability)
+        self.launch_options["min_blocks_per_mp"] = 1  # leaves registers for the loads in flight
 
     @cute.kernel
-    def kernel(
-        self,
-        partials: Int64,
-        c: Int64,
-        bias: Int64,
-        scale_a: Int64,
-        scale_b: Int64,
-        arguments: FinishArguments,
-        alpha: Float64,
-        beta: Float64,
-    ) -> None:
-        shape, strides = arguments.shape, arguments.partials
-        places = (c, bias, scale_a, scale_b)
-        epilogue = make_epilogue(self.spec.c, shape, arguments.epilogue, places, alpha, beta)
-        first = pointer(numeric(self.spec.sums), partials)
+    def kernel(self, arguments: FinishArguments) -> None:
+        epilogue = make_epilogue(self.spec.c, arguments.epilogue)
+        shape, strides = epilogue.shape, arguments.partials.strides
+        first = pointer(numeric(self.spec.sums), arguments.partials.address)
         runs_per_row = ceil_div(shape.columns, FINISH_COLUMNS)
         run = Int64(cute.arch.block_idx()[0] * FINISH_THREADS + cute.arch.thread_idx()[0])
         while run < arguments.runs:
@@ -64,8 +33,7 @@ class FinishKernel:
             start = first + (row * strides.row + column + batch0 * strides.batch0)
             sums = cute.make_rmem_tensor(FINISH_COLUMNS, first.dtype)
             sums.fill(0)
-            if cutlass.const_expr(self.starts_early):
-                overlap_with_previous_launch()
+            self.wait_for_prior_grid()
             for split in cutlass.range(0, arguments.splits, LOADS_IN_FLIGHT, unroll=1):
                 terms = cute.make_rmem_tensor((FINISH_COLUMNS, LOADS_IN_FLIGHT), first.dtype)
                 terms.fill(0)

@@ -4,11 +4,12 @@ A block reads its rows twice: for their largest values, then (mostly from a cach
 """
 
 import cutlass
-from cuda.bindings.driver import CUstream
-from cutlass import Float16, Float32, Float64, Int32, Int64, cute
+from cutlass import Float16, Float32, Int32, cute
 
-from ..common import divide, offset, overlap_with_previous_launch, pointer, vector_at
-from ..interface import SPLIT_GROUP, SPLIT_VECTOR, SplitArguments, SplitSpec
+from ..base import Kernel
+from ..common import divide, element, vector_at
+from ..interface import HALVES_GROUP, HALVES_VECTOR, HalvesSpec
+from ..records import HalvesArguments
 from ..unaligned import gather_vector
 
 LOADS_IN_FLIGHT = 4
@@ -17,64 +18,39 @@ LEAST_HALF = 0x33800000  # 2^-24
 TOP_EXPONENT = 14  # of a row's largest value: the highest that cannot round to fp16's infinity
 
 
-class SplitKernel:
-    def __init__(self, spec: SplitSpec, capability: tuple[int, int]) -> None:
-        self.k_major, self.threads = spec.k_major, spec.threads
-        self.rows_per_thread = 1 if spec.k_major else SPLIT_VECTOR
-        self.shared_bytes = 4 * self.threads * self.rows_per_thread
-        self.starts_early = capability >= (9, 0)
+class HalvesKernel(Kernel):
+    record = HalvesArguments
 
-    @cute.jit
-    def __call__(
-        self,
-        source: Int64,
-        halves: Int64,
-        given_scales: Int64,
-        scales: Int64,
-        arguments: SplitArguments,
-        alpha: Float64,
-        beta: Float64,
-        stream: CUstream,
-    ) -> None:
-        self.kernel(source, halves, given_scales, scales, arguments).launch(
-            grid=(arguments.blocks, 1, 1),
-            block=(self.threads, 1, 1),
-            smem=self.shared_bytes,
-            stream=stream,
-            use_pdl=self.starts_early,
-        )
+    def __init__(self, spec: HalvesSpec, capability: tuple[int, int]) -> None:
+        super().__init__(spec, capability)
+        self.k_major, self.threads = spec.k_major, spec.threads
+        self.rows_per_thread = 1 if spec.k_major else HALVES_VECTOR
+        self.shared_bytes = 4 * self.threads * self.rows_per_thread
+        self.launch_options["smem"] = self.shared_bytes
 
     @cute.kernel
-    def kernel(
-        self,
-        source: Int64,
-        halves: Int64,
-        given_scales: Int64,
-        scales: Int64,
-        arguments: SplitArguments,
-    ) -> None:
+    def kernel(self, arguments: HalvesArguments) -> None:
         shape, thread = arguments.shape, cute.arch.thread_idx()[0]
         lanes, groups = Int32(1) << arguments.lanes_log2, self.threads >> arguments.lanes_log2
         lane, group = thread & (lanes - 1), thread >> arguments.lanes_log2
         if cutlass.const_expr(self.k_major):
             own_row, block_rows = group, groups
-            first_k, k_step = lane * SPLIT_VECTOR, lanes * SPLIT_VECTOR
+            first_k, k_step = lane * HALVES_VECTOR, lanes * HALVES_VECTOR
         else:
-            own_row, block_rows = lane * SPLIT_VECTOR, lanes * SPLIT_VECTOR
+            own_row, block_rows = lane * HALVES_VECTOR, lanes * HALVES_VECTOR
             first_k, k_step = group, groups
         rest, block_row = divide(cute.arch.block_idx()[0], arguments.down)
         batch = divide(rest, shape.batch0)[::-1]
         row = block_row * block_rows + own_row
-        origin = pointer(Int32, source) + offset(arguments.source, row, 0, batch)
-        target = pointer(Float16, halves) + offset(arguments.halves, row, 0, batch)
-        padded_k = (shape.columns + SPLIT_GROUP - 1) & -SPLIT_GROUP
+        origin = element(Int32, arguments.source, row, 0, batch)
+        target = element(Float16, arguments.halves, row, 0, batch)
+        padded_k = (shape.columns + HALVES_GROUP - 1) & -HALVES_GROUP
         last_k = Int32(cutlass.select_(row < shape.rows, padded_k, 0))
-        bits = cute.make_rmem_tensor((SPLIT_VECTOR, LOADS_IN_FLIGHT), Int32)
+        bits = cute.make_rmem_tensor((HALVES_VECTOR, LOADS_IN_FLIGHT), Int32)
         largest = cute.make_rmem_tensor(self.rows_per_thread, Int32)
         largest.fill(0)
 
-        if cutlass.const_expr(self.starts_early):
-            overlap_with_previous_launch()
+        self.wait_for_prior_grid()
         for k in range(first_k, last_k, k_step * LOADS_IN_FLIGHT):
             self.load(origin, arguments, row, k, k_step, bits)
             for i in cutlass.range_constexpr(cute.size(bits)):
@@ -92,10 +68,10 @@ class SplitKernel:
             if (first_k == 0) & (row + i < shape.rows):
                 scale = power.bitcast(Float32)
                 if arguments.has_given_scales != 0:
-                    at = offset(arguments.given_scales, row + i, 0, batch)
-                    scale *= vector_at(pointer(Float32, given_scales) + at, 1)[0]
-                at = offset(arguments.scales, row + i, 0, batch)
-                vector_at(pointer(Float32, scales) + at, 1)[0] = scale
+                    at = element(Float32, arguments.given_scales, row + i, 0, batch)
+                    scale *= vector_at(at, 1)[0]
+                at = element(Float32, arguments.scales, row + i, 0, batch)
+                vector_at(at, 1)[0] = scale
 
         for k in range(first_k, last_k, k_step * LOADS_IN_FLIGHT):
             self.load(origin, arguments, row, k, k_step, bits)
@@ -107,14 +83,14 @@ class SplitKernel:
     def load(
         self,
         origin: cute.Pointer,
-        arguments: SplitArguments,
+        arguments: HalvesArguments,
         row: Int32,
         first_k: Int32,
         k_step: Int32,
         bits: cute.Tensor,
     ) -> None:
         """Vectors along the contiguous dimension, with zeros past the matrix's edge."""
-        shape, strides = arguments.shape, arguments.source
+        shape, strides = arguments.shape, arguments.source.strides
         for j in cutlass.range_constexpr(LOADS_IN_FLIGHT):
             k = first_k + j * k_step
             if cutlass.const_expr(self.k_major):
@@ -122,8 +98,8 @@ class SplitKernel:
             else:
                 left, stride = cutlass.select_(k < shape.columns, shape.rows - row, 0), strides.row
             start = origin + k * strides.column
-            if (arguments.is_aligned != 0) & (left >= SPLIT_VECTOR):
-                bits[None, j].store(vector_at(start, SPLIT_VECTOR).load())
+            if (arguments.is_aligned != 0) & (left >= HALVES_VECTOR):
+                bits[None, j].store(vector_at(start, HALVES_VECTOR).load())
             else:
                 gather_vector(start, stride, left, bits[None, j])
 
@@ -153,21 +129,21 @@ class SplitKernel:
     def store(
         self,
         target: cute.Pointer,
-        arguments: SplitArguments,
+        arguments: HalvesArguments,
         k: Int32,
         bits: cute.Tensor,
         factors: cute.Tensor,
     ) -> None:
-        scaled, leading = (cute.make_rmem_tensor(SPLIT_VECTOR, Float32) for _ in range(2))
-        for i in cutlass.range_constexpr(SPLIT_VECTOR):
+        scaled, leading = (cute.make_rmem_tensor(HALVES_VECTOR, Float32) for _ in range(2))
+        for i in cutlass.range_constexpr(HALVES_VECTOR):
             scaled[i] = bits[i].bitcast(Float32) * factors[i % self.rows_per_thread]
             leading[i] = _to_round(bits[i], scaled[i])
         high = leading.load().to(Float16)
         residual = (scaled.load() - high.to(Float32)).to(Float16)
-        step = arguments.halves.column
-        start = target + (k + (k & -SPLIT_GROUP)) * step
-        vector_at(start, SPLIT_VECTOR).store(high)
-        vector_at(start + SPLIT_GROUP * step, SPLIT_VECTOR).store(residual)
+        step = arguments.halves.strides.column
+        start = target + (k + (k & -HALVES_GROUP)) * step
+        vector_at(start, HALVES_VECTOR).store(high)
+        vector_at(start + HALVES_GROUP * step, HALVES_VECTOR).store(residual)
 
 
 def _to_round(original: Int32, scaled: Float32) -> Float32:

@@ -1,86 +1,64 @@
 """Copies matrices with any strides into aligned rows or columns, at the speed of memory."""
 
 import cutlass
-from cuda.bindings.driver import CUstream
-from cutlass import Float64, Int32, Int64, Uint32, cute
+from cutlass import Int32, Uint32, cute
 
-from ..common import divide, offset, overlap_with_previous_launch, pointer, vector_at
-from ..interface import COPY_THREADS, Copy, RepackArguments, RepackSpec
+from ..base import Kernel
+from ..common import divide, element, pointer, vector_at
+from ..interface import COPY_THREADS, RepackSpec
+from ..records import Copy, RepackArguments
 from ..unaligned import OVERREAD_BYTES, gather_vector, load_vector
 
 
-class RepackKernel:
-    shared_bytes = 0
+class RepackKernel(Kernel):
+    record, threads = RepackArguments, COPY_THREADS
 
     def __init__(self, spec: RepackSpec, capability: tuple[int, int]) -> None:
+        super().__init__(spec, capability)
         self.bits = getattr(cutlass, f"Uint{8 * spec.element_size}")
         self.vector = 16 // spec.element_size
         self.rows, self.transposes = spec.rows_per_thread, spec.transposes
         self.margin = -(-OVERREAD_BYTES // spec.element_size)
-        self.starts_early = capability >= (9, 0)
-
-    @cute.jit
-    def __call__(
-        self,
-        first_source: Int64,
-        first_destination: Int64,
-        second_source: Int64,
-        second_destination: Int64,
-        arguments: RepackArguments,
-        alpha: Float64,
-        beta: Float64,
-        stream: CUstream,
-    ) -> None:
-        addresses = (first_source, first_destination), (second_source, second_destination)
-        self.kernel(addresses, arguments).launch(
-            grid=(arguments.blocks, 1, 1),
-            block=(COPY_THREADS, 1, 1),
-            stream=stream,
-            use_pdl=self.starts_early,
-        )
 
     @cute.kernel
-    def kernel(self, addresses: tuple, arguments: RepackArguments) -> None:
+    def kernel(self, arguments: RepackArguments) -> None:
         block = cute.arch.block_idx()[0]
         if block < arguments.first.blocks:
-            self.copy_block(*addresses[0], arguments.first, block)
+            self.copy_block(arguments.first, block)
         else:
-            self.copy_block(*addresses[1], arguments.second, block - arguments.first.blocks)
+            self.copy_block(arguments.second, block - arguments.first.blocks)
 
     @cute.jit
-    def copy_block(self, source: Int64, destination: Int64, copy: Copy, block: Int32) -> None:
+    def copy_block(self, copy: Copy, block: Int32) -> None:
         """Each thread moves 16 bytes in each of a few neighbouring rows."""
         rows, column, batch, is_inside = locate(copy, block, self.vector, self.rows)
         left = copy.shape.columns - column
-        origin, target = pointer(self.bits, source), pointer(self.bits, destination)
-        starts = [origin + offset(copy.source, row, column, batch) for row in rows]
+        starts = [element(self.bits, copy.source, row, column, batch) for row in rows]
         words = cute.make_rmem_tensor((4, self.rows), Uint32)
 
-        if cutlass.const_expr(self.starts_early):
-            overlap_with_previous_launch()
+        self.wait_for_prior_grid()
         if is_inside:
             if (copy.is_aligned != 0) & (left >= self.vector):
                 for i in cutlass.range_constexpr(self.rows):
                     words[None, i].store(_words_at(starts[i]).load())
-            elif (copy.source.column == 1) & (left >= self.vector + self.margin):
+            elif (copy.source.strides.column == 1) & (left >= self.vector + self.margin):
                 for i in cutlass.range_constexpr(self.rows):
                     load_vector(starts[i], words[None, i])
             else:
                 for i in cutlass.range_constexpr(self.rows):
                     vector = cute.make_rmem_tensor(self.vector, self.bits)
-                    gather_vector(starts[i], copy.source.column, left, vector)
+                    gather_vector(starts[i], copy.source.strides.column, left, vector)
                     words[None, i].store(cute.recast_tensor(vector, Uint32).load())
             if cutlass.const_expr(self.transposes):
-                self.store_columns(target, copy, rows[0], column, batch, words)
+                self.store_columns(copy, rows[0], column, batch, words)
             else:
                 for i in cutlass.range_constexpr(self.rows):
-                    to = target + offset(copy.destination, rows[i], column, batch)
+                    to = element(self.bits, copy.destination, rows[i], column, batch)
                     _words_at(to).store(words[None, i].load())
 
     @cute.jit
     def store_columns(
         self,
-        target: cute.Pointer,
         copy: Copy,
         top: Int32,
         column: Int32,
@@ -96,7 +74,7 @@ class RepackKernel:
         columns = _transposed(words, self.bits.width // 8)
         for i in cutlass.range_constexpr(self.vector):
             if column + i < copy.shape.columns:
-                to = target + offset(copy.destination, top, column + i, batch)
+                to = element(self.bits, copy.destination, top, column + i, batch)
                 _words_at(to).store(columns[None, i].load())
 
 

@@ -1,16 +1,18 @@
 """One block multiplies one tile of C, or one split of its K range."""
 
 import cutlass
-from cuda.bindings.driver import CUstream
-from cutlass import Float64, Int32, Int64, cute
+from cutlass import Int32, cute
 
 from ...configs.simt import LANES, SKEW_BYTES, Simt
 from ...core.device import KIB, SHARED_MEMORY
-from ...core.problem import VECTOR_BYTES, ceil_div
-from ..common import aligned_matrices, divide, numeric, overlap_with_previous_launch, vector_at
-from ..epilogue import Epilogue, finish_run, make_epilogue
-from ..interface import GemmArguments, GemmSpec, Shape
+from ...core.operand import VECTOR_BYTES
+from ...core.problem import ceil_div
+from ..base import Kernel
+from ..common import aligned_matrices, divide, numeric, vector_at
+from ..epilogue import EpilogueParams, finish_run, make_epilogue
+from ..interface import GemmSpec
 from ..mma.loads import Loads, fetch, fetch_edge, make_loads
+from ..records import GemmArguments
 from ..scheduler import Work, locate, whole_work
 from .tiles import Pair, deposit, load_fragments, skewed_tile
 
@@ -23,71 +25,34 @@ def add_outer_product(acc: cute.Tensor, fragments: Pair, k: int) -> None:
             acc[i, j] = cute.math.fma(a[i], b[j], acc[i, j])
 
 
-class SimtKernel:
+class SimtKernel(Kernel):
+    record = GemmArguments
+
     def __init__(self, spec: GemmSpec, capability: tuple[int, int]) -> None:
+        super().__init__(spec, capability)
         config = spec.config
         assert isinstance(config, Simt)
-        self.spec, self.config = spec, config
-        self.k_major = (spec.layout[0] == "k", spec.layout[1] == "k")
+        self.config, self.threads = config, config.threads
         self.vector = VECTOR_BYTES // spec.a.size
         self.shared_bytes = config.shared_bytes(spec.a.size)
-        self.starts_early = capability >= (9, 0)
         room = SHARED_MEMORY[capability]
-        self.resident = config.blocks_per_sm(spec.a.size, room)
+        resident = config.blocks_per_sm(spec.a.size, room)
         # The rest stays L1 cache, where loads wait on their way to registers.
-        self.carveout = min(100, ceil_div(100 * self.resident * (self.shared_bytes + KIB), room))
-
-    @cute.jit
-    def __call__(
-        self,
-        a: Int64,
-        b: Int64,
-        aligned_c: Int64,
-        workspace: Int64,
-        c: Int64,
-        bias: Int64,
-        scale_a: Int64,
-        scale_b: Int64,
-        arguments: GemmArguments,
-        alpha: Float64,
-        beta: Float64,
-        stream: CUstream,
-    ) -> None:
-        addresses = (a, b, aligned_c, workspace, c, bias, scale_a, scale_b)
-        self.kernel(*addresses, arguments, alpha, beta).launch(
-            grid=(arguments.blocks, 1, 1),
-            block=(self.config.threads, 1, 1),
-            min_blocks_per_mp=self.resident,
-            preferred_smem_carveout=self.carveout,
-            stream=stream,
-            use_pdl=self.starts_early,
-        )
+        carveout = min(100, ceil_div(100 * resident * (self.shared_bytes + KIB), room))
+        self.launch_options |= {"min_blocks_per_mp": resident, "preferred_smem_carveout": carveout}
 
     @cute.kernel
-    def kernel(
-        self,
-        a: Int64,
-        b: Int64,
-        aligned_c: Int64,
-        workspace: Int64,
-        c: Int64,
-        bias: Int64,
-        scale_a: Int64,
-        scale_b: Int64,
-        arguments: GemmArguments,
-        alpha: Float64,
-        beta: Float64,
-    ) -> None:
-        spec, config, shape, k_major = self.spec, self.config, arguments.shape, self.k_major
+    def kernel(self, arguments: GemmArguments) -> None:
+        spec, config, k_major = self.spec, self.config, self.spec.k_major
         (tile_m, tile_n, depth), dtype = config.blk, numeric(spec.a)
         block = cute.arch.block_idx()[0]
         work = whole_work(arguments.schedule, block, block)
         at = locate(arguments.schedule, work.tile)
         matrix = (None, None, at.batch0, at.batch1)
 
-        a_shape, b_shape = (Shape(rows, arguments.k, *shape[2:]) for rows in shape[:2])
-        mA = aligned_matrices(dtype, a, a_shape, arguments.a, k_major[0])[matrix]
-        mB = aligned_matrices(dtype, b, b_shape, arguments.b, k_major[1])[matrix]
+        a_shape, b_shape = arguments.operand_shapes
+        mA = aligned_matrices(dtype, arguments.a, a_shape, k_major[0])[matrix]
+        mB = aligned_matrices(dtype, arguments.b, b_shape, k_major[1])[matrix]
         smem = cutlass.memory.SmemAllocator().allocate(self.shared_bytes, 128)
         start = cute.recast_ptr(smem, dtype=dtype)
         sA = skewed_tile(start, tile_m, depth)  # (BLK_M, BLK_K)
@@ -100,12 +65,10 @@ class SimtKernel:
         tiles = (cute.domain_offset((row, 0), sA), cute.domain_offset((column, 0), sB))
         acc = cute.make_rmem_tensor(config.patch, dtype)
 
-        if cutlass.const_expr(self.starts_early):
-            overlap_with_previous_launch()
+        self.wait_for_prior_grid()
         self.main_loop(loads, tiles, acc, work)
 
-        places = (c, bias, scale_a, scale_b)
-        epilogue = make_epilogue(spec.c, shape, arguments.epilogue, places, alpha, beta)
+        epilogue = make_epilogue(spec.c, arguments.epilogue)
         batch = (at.batch0, at.batch1 + work.split)
         self.store_sums(epilogue, acc, start, (at.m * tile_m + row, at.n * tile_n + column), batch)
 
@@ -154,7 +117,7 @@ class SimtKernel:
     @cute.jit
     def store_sums(
         self,
-        epilogue: Epilogue,
+        epilogue: EpilogueParams,
         acc: cute.Tensor,
         smem: cute.Pointer,
         corner: tuple[Int32, Int32],

@@ -6,30 +6,31 @@ from all of them, in a fixed order, and writes it to C.
 
 import cutlass
 from cuda.bindings.driver import CUstream
-from cutlass import Float64, Int32, Int64, cute
+from cutlass import Int32, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ...configs import Sm90
 from ...configs.sm90 import MAX_CLUSTER, SHARED_MEMORY
 from ...core.device import KIB
+from ..base import Kernel
 from ..common import (
     aligned_matrices,
     divide,
     numeric,
-    overlap_with_previous_launch,
     pointer,
     vector_at,
 )
-from ..epilogue import Epilogue, finish_run, make_epilogue
-from ..interface import FINISH_COLUMNS, GemmArguments, GemmSpec, Schedule, Shape
+from ..epilogue import EpilogueParams, finish_run, make_epilogue
+from ..interface import FINISH_COLUMNS, GemmSpec
+from ..records import GemmArguments, Schedule
 from ..scheduler import Position, locate, whole_work
 from .instructions import make_mma, operand_type
 from .loads import (
-    Operand,
-    aim,
+    TmaOperand,
     allocate_swizzled,
     load_steps,
     make_operand,
+    partition_loads,
     pull_back,
     swizzled_layout,
 )
@@ -38,13 +39,15 @@ from .pipeline import make_pipeline
 from .unaligned_loads import LOADER_THREADS, UnalignedOperand, load_unaligned_steps
 
 
-class ClusterKKernel:
+class ClusterKKernel(Kernel):
+    record = GemmArguments
+
     def __init__(self, spec: GemmSpec, capability: tuple[int, int]) -> None:
+        super().__init__(spec, capability)
         config = spec.config
         assert isinstance(config, Sm90) and config.stages
-        self.spec, self.config, self.tile, self.stages = spec, config, config.blk, config.stages
-        self.types = (spec.a, spec.b)
-        self.k_major = (spec.layout[0] == "k", spec.layout[1] == "k")
+        self.config, self.tile, self.stages = config, config.blk, config.stages
+        self.types, self.k_major = (spec.a, spec.b), spec.k_major
         self.order = -1 if config.is_swapped else 1  # of A and B, as wgmma sees them
         self.consumer_threads = 128 * config.consumers
         self.threads = self.consumer_threads + (LOADER_THREADS if config.unaligned_loads else 32)
@@ -61,50 +64,38 @@ class ClusterKKernel:
         ]
 
     @cute.jit
-    def __call__(
-        self,
-        a: Int64,
-        b: Int64,
-        aligned_c: Int64,
-        workspace: Int64,
-        c: Int64,
-        bias: Int64,
-        scale_a: Int64,
-        scale_b: Int64,
-        arguments: GemmArguments,
-        alpha: Float64,
-        beta: Float64,
-        stream: CUstream,
-    ) -> None:
-        spec, shape, schedule = self.spec, arguments.shape, arguments.schedule
-        a_shape, b_shape = (Shape(rows, arguments.k, *shape[2:]) for rows in shape[:2])
+    def __call__(self, arguments: GemmArguments, stream: CUstream) -> None:
+        spec, schedule = self.spec, arguments.schedule
+        a_shape, b_shape = arguments.operand_shapes
         if cutlass.const_expr(self.config.unaligned_loads):
-            operand_a = UnalignedOperand(pointer(operand_type(spec.a), a), a_shape, arguments.a)
-            operand_b = UnalignedOperand(pointer(operand_type(spec.b), b), b_shape, arguments.b)
+            operand_a = UnalignedOperand(
+                pointer(operand_type(spec.a), arguments.a.address), a_shape, arguments.a.strides
+            )
+            operand_b = UnalignedOperand(
+                pointer(operand_type(spec.b), arguments.b.address), b_shape, arguments.b.strides
+            )
         else:
-            mA = aligned_matrices(operand_type(spec.a), a, a_shape, arguments.a, self.k_major[0])
-            mB = aligned_matrices(operand_type(spec.b), b, b_shape, arguments.b, self.k_major[1])
+            mA = aligned_matrices(operand_type(spec.a), arguments.a, a_shape, self.k_major[0])
+            mB = aligned_matrices(operand_type(spec.b), arguments.b, b_shape, self.k_major[1])
             a_layout, b_layout = self.shared_layouts()
             operand_a = make_operand(mA, a_layout, 1, arguments.a_policy)
             operand_b = make_operand(mB, b_layout, 1, arguments.b_policy)
-        places = (c, bias, scale_a, scale_b)
-        epilogue = make_epilogue(spec.c, shape, arguments.epilogue, places, alpha, beta)
-        self.kernel(operand_a, operand_b, epilogue, schedule).launch(
-            grid=(schedule.whole_items, 1, 1),
-            block=(self.threads, 1, 1),
+        epilogue = make_epilogue(spec.c, arguments.epilogue)
+        self.launch(
+            self.kernel(operand_a, operand_b, epilogue, schedule),
+            arguments.blocks,
+            stream,
             cluster=(schedule.splits.value, 1, 1),
             min_blocks_per_mp=self.config.blocks_per_sm(spec.a.size),
             preferred_smem_carveout=self.carveout,
-            stream=stream,
-            use_pdl=True,
         )
 
     @cute.kernel
     def kernel(
         self,
-        a: Operand | UnalignedOperand,
-        b: Operand | UnalignedOperand,
-        epilogue: Epilogue,
+        a: TmaOperand | UnalignedOperand,
+        b: TmaOperand | UnalignedOperand,
+        epilogue: EpilogueParams,
         schedule: Schedule,
     ) -> None:
         spec, config = self.spec, self.config
@@ -133,13 +124,15 @@ class ClusterKKernel:
         start = (at.m * self.tile[0], at.n * self.tile[1])
         top, left = map(pull_back, start, self.tile, epilogue.shape, (8, 8))
         cute.arch.sync_threads()
-        overlap_with_previous_launch()
+        self.wait_for_prior_grid()
 
         if is_producer:
             if cutlass.const_expr(config.unaligned_loads):
                 load_unaligned_steps(pipeline, (a, b), (sA, sB), (top, left), at[2:], work)
             else:
-                loads = (aim(a, sA, top, at[2:]), aim(b, sB, left, at[2:]))[:: self.order]
+                loads = (partition_loads(a, sA, top, at[2:]), partition_loads(b, sB, left, at[2:]))[
+                    :: self.order
+                ]
                 load_steps(pipeline, loads, stage_bytes, Int32(0), work.first_step, work.steps)
         else:
             types, majors = self.types[:: self.order], self.k_major[:: self.order]
@@ -166,7 +159,12 @@ class ClusterKKernel:
 
     @cute.jit
     def reduce(
-        self, epilogue: Epilogue, partials: cute.Tensor, at: Position, rank: Int32, splits: Int32
+        self,
+        epilogue: EpilogueParams,
+        partials: cute.Tensor,
+        at: Position,
+        rank: Int32,
+        splits: Int32,
     ) -> None:
         top, left = at.m * self.tile[0], at.n * self.tile[1]
         runs_per_row = self.tile[1] // FINISH_COLUMNS

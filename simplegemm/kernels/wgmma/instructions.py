@@ -4,7 +4,7 @@ import cutlass
 from cutlass import cute
 from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 
-from ...core.dtypes import FP32, INT8, DType, promotes
+from ...core.dtypes import FP32, INT8, DType, Precision, promotes
 from ..common import numeric
 
 SLICE_BYTES = 32
@@ -36,7 +36,7 @@ def make_mma(types: tuple[DType, DType], tile_n: int, k_major: tuple[bool, bool]
     return cute.make_tiled_mma(op(a, *rest))
 
 
-def promoted_runs(dtype: DType, precision: str | None, slices: int) -> list[list[tuple[int, int]]]:
+def promoted_runs(dtype: DType, precision: Precision, slices: int) -> list[list[tuple[int, int]]]:
     """A stage's products as (slice of A, slice of B), in runs that are each summed from zero.
 
     Empty where the tensor core can be trusted with the whole sum.
@@ -44,7 +44,7 @@ def promoted_runs(dtype: DType, precision: str | None, slices: int) -> list[list
     if not promotes(dtype, precision):
         return []
     runs = [range(slices)[first : first + RUN_SLICES] for first in range(0, slices, RUN_SLICES)]
-    if precision != "fp16x3":
+    if precision != Precision.FP16X3:
         return [[(k, k) for k in run] for run in runs]
     # Even slices hold high halves, and odd ones their residuals. The small products go first: a
     # large sum would truncate their low bits.

@@ -11,7 +11,7 @@ from ..common import ceil_div
 from .pipeline import Pipeline, wait_until_empty
 
 
-class Operand(NamedTuple):
+class TmaOperand(NamedTuple):
     atom: cute.CopyAtom
     coordinates: cute.Tensor  # (rows, K, batch0, batch1), as TMA addresses them
     rows: Int32
@@ -46,13 +46,13 @@ def allocate_swizzled(
 
 def make_operand(
     matrices: cute.Tensor, layout: cute.ComposedLayout, sharers: int, policy: Int64
-) -> Operand:
+) -> TmaOperand:
     """With multicast, each of the `sharers` loads a slice of the tile for all of them."""
     multicast = sharers > 1
     op = cpasync.CopyBulkTensorTileG2SMulticastOp if multicast else cpasync.CopyBulkTensorTileG2SOp
     tile = (cute.size(layout, [0]), cute.size(layout, [1]))
     atom, coordinates = cpasync.make_tiled_tma_atom(op(), matrices, layout, tile, sharers)
-    return Operand(atom, coordinates, matrices.shape[0], policy)
+    return TmaOperand(atom, coordinates, matrices.shape[0], policy)
 
 
 def pull_back(start: Int32, length: int, size: Int32, unit: int) -> Int32:
@@ -64,8 +64,8 @@ def pull_back(start: Int32, length: int, size: Int32, unit: int) -> Int32:
     return cutlass.min(start, ceil_div(cutlass.max(size - length, 0), unit) * unit)
 
 
-def aim(
-    operand: Operand,
+def partition_loads(
+    operand: TmaOperand,
     stages: cute.Tensor,
     top: Int32,
     batch: tuple[Int32, Int32],

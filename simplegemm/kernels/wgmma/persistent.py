@@ -2,23 +2,25 @@
 
 import cutlass
 from cuda.bindings.driver import CUstream
-from cutlass import Boolean, Float64, Int16, Int32, Int64, cute
+from cutlass import Boolean, Int16, Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ...configs.sm90 import MAX_SUM_REGISTERS, Sm90
 from ...core.dtypes import promotes
 from ...core.problem import MAX_SIZE
-from ..common import aligned_matrices, numeric, overlap_with_previous_launch
+from ..base import Kernel
+from ..common import aligned_matrices, numeric
 from ..epilogue import make_epilogue
-from ..interface import GemmArguments, GemmSpec, Schedule, Shape
+from ..interface import GemmSpec
+from ..records import GemmArguments, Schedule, Shape
 from ..scheduler import Position, Work, count_work, get_work, locate
 from .instructions import make_mma, operand_type
 from .loads import (
-    Operand,
-    aim,
+    TmaOperand,
     allocate_swizzled,
     load_steps,
     make_operand,
+    partition_loads,
     pull_back,
     swizzled_layout,
 )
@@ -30,16 +32,18 @@ from .stream_k import hand_over, take_over
 PRODUCER_REGISTERS, CONSUMER_REGISTERS = 24, 240  # a thread, when two consumers share the SM
 
 
-class PersistentKernel:
+class PersistentKernel(Kernel):
+    record = GemmArguments
+
     def __init__(self, spec: GemmSpec, capability: tuple[int, int]) -> None:
+        super().__init__(spec, capability)
         config = spec.config
         assert isinstance(config, Sm90) and config.cluster and config.stages and spec.terms
-        self.spec, self.config = spec, config
+        self.config, self.k_major, self.threads = config, spec.k_major, 128 * (config.consumers + 1)
         self.tile, self.cluster, self.stages = config.blk, config.cluster, config.stages
         self.blocks = self.cluster[0] * self.cluster[1]
         self.groups, self.consumers = config.groups_per_tile, config.consumers
         self.pingpong = config.schedule == "pingpong"
-        self.k_major = (spec.layout[0] == "k", spec.layout[1] == "k")
         self.chunks = ChunkStore(
             rows=self.tile[0] // self.groups,
             columns=self.tile[1],
@@ -49,7 +53,9 @@ class PersistentKernel:
         )
         # Given the registers, a rounded tile waits in them and leaves during the next main loop.
         terms, held = spec.terms, config.accumulators * spec.c.size // 4
-        busy = sum(map(bool, (terms.reads_c, terms.bias, terms.activation, terms.scale_b)))
+        busy = (
+            terms.reads_c + bool(terms.activation) + len(dict(terms.vectors).keys() - {"scale_a"})
+        )
         needed = config.sum_registers(promotes(spec.a, spec.precision)) + held + 16 * busy
         self.defers = not self.pingpong and needed <= MAX_SUM_REGISTERS
 
@@ -63,50 +69,30 @@ class PersistentKernel:
         ]
 
     @cute.jit
-    def __call__(
-        self,
-        a: Int64,
-        b: Int64,
-        aligned_c: Int64,
-        workspace: Int64,
-        c: Int64,
-        bias: Int64,
-        scale_a: Int64,
-        scale_b: Int64,
-        arguments: GemmArguments,
-        alpha: Float64,
-        beta: Float64,
-        stream: CUstream,
-    ) -> None:
-        spec, shape = self.spec, arguments.shape
-        a_shape, b_shape = (Shape(rows, arguments.k, *shape[2:]) for rows in shape[:2])
-        mA = aligned_matrices(operand_type(spec.a), a, a_shape, arguments.a, self.k_major[0])
-        mB = aligned_matrices(operand_type(spec.b), b, b_shape, arguments.b, self.k_major[1])
-        mC = aligned_matrices(numeric(spec.c), aligned_c, shape, arguments.aligned_c, True)
+    def __call__(self, arguments: GemmArguments, stream: CUstream) -> None:
+        spec, shape = self.spec, arguments.epilogue.shape
+        a_shape, b_shape = arguments.operand_shapes
+        mA = aligned_matrices(operand_type(spec.a), arguments.a, a_shape, self.k_major[0])
+        mB = aligned_matrices(operand_type(spec.b), arguments.b, b_shape, self.k_major[1])
+        mC = aligned_matrices(numeric(spec.c), arguments.aligned_c, shape, True)
         a_layout, b_layout, c_layout = self.shared_layouts()
         store_atom, c_coordinates = cpasync.make_tiled_tma_atom(
             cpasync.CopyBulkTensorTileS2GOp(), mC, c_layout, (16, self.chunks.width)
         )
-        places = (c, bias, scale_a, scale_b)
-        epilogue = make_epilogue(spec.c, shape, arguments.epilogue, places, alpha, beta)
-        self.kernel(
+        epilogue = make_epilogue(spec.c, arguments.epilogue)
+        kernel = self.kernel(
             make_operand(mA, a_layout, self.cluster[1], arguments.a_policy),
             make_operand(mB, b_layout, self.cluster[0], arguments.b_policy),
             Output(store_atom, c_coordinates, mC, epilogue, arguments.c_policy),
             arguments.schedule,
-            workspace,
-        ).launch(
-            grid=(arguments.schedule.workers.value * self.blocks, 1, 1),
-            block=(128 * (self.consumers + 1), 1, 1),
-            cluster=(self.blocks, 1, 1) if self.blocks > 1 else None,
-            min_blocks_per_mp=1,
-            stream=stream,
-            use_pdl=True,
+            arguments.workspace,
         )
+        cluster = (self.blocks, 1, 1) if self.blocks > 1 else None
+        self.launch(kernel, arguments.blocks, stream, cluster=cluster, min_blocks_per_mp=1)
 
     @cute.kernel
     def kernel(
-        self, a: Operand, b: Operand, output: Output, schedule: Schedule, workspace: Int64
+        self, a: TmaOperand, b: TmaOperand, output: Output, schedule: Schedule, workspace: Int64
     ) -> None:
         warp = cute.arch.make_warp_uniform(cute.arch.warp_idx())
         if warp == 4 * self.consumers:
@@ -132,7 +118,7 @@ class PersistentKernel:
         else:
             if cutlass.const_expr(self.consumers == 2):
                 cute.arch.setmaxregister_increase(CONSUMER_REGISTERS)
-            overlap_with_previous_launch()
+            self.wait_for_prior_grid()
             mma = make_mma((self.spec.a, self.spec.b), self.tile[1], self.k_major)
             loop = make_main_loop(pipeline, mma, sA, sB, (warp >> 2) % self.groups, self.groups)
             own_buffers = cute.local_tile(
@@ -152,8 +138,8 @@ class PersistentKernel:
     def produce(
         self,
         pipeline: Pipeline,
-        a: Operand,
-        b: Operand,
+        a: TmaOperand,
+        b: TmaOperand,
         sA: cute.Tensor,
         sB: cute.Tensor,
         schedule: Schedule,
@@ -168,8 +154,8 @@ class PersistentKernel:
             at = locate(schedule, work.tile)
             top, left = self.origin(self.own_start(at), (a.rows, b.rows))
             loads = (
-                aim(a, sA, top, at[2:], column, columns, same_row),
-                aim(b, sB, left, at[2:], row, rows, same_column),
+                partition_loads(a, sA, top, at[2:], column, columns, same_row),
+                partition_loads(b, sB, left, at[2:], row, rows, same_column),
             )
             if index == 0:  # only now, so that the arithmetic above runs beside the last kernel
                 cute.arch.griddepcontrol_wait()

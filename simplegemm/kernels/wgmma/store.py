@@ -4,6 +4,7 @@ A warp holds 16 rows of every 64. It passes them through shared memory in chunks
 bytes a row, and TMA writes each chunk to C while the warp goes on.
 """
 
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -11,9 +12,9 @@ import cutlass
 from cutlass import Float32, Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync, warp
 
-from ...core.rewrite import CACHE_LINE_BYTES
+from ...core.workspace import CACHE_LINE_BYTES
 from ..common import offset, vector_at, window
-from ..epilogue import Epilogue, activate, add_old_c, load_bias, load_scales
+from ..epilogue import EpilogueParams, activate, finish_values, load_vector
 from ..interface import Terms
 
 
@@ -21,7 +22,7 @@ class Output(NamedTuple):
     atom: cute.CopyAtom
     coordinates: cute.Tensor  # (M, N, batch0, batch1), as TMA addresses them
     aligned_c: cute.Tensor  # the same matrices in memory
-    epilogue: Epilogue
+    epilogue: EpilogueParams
     policy: Int64
 
 
@@ -33,18 +34,6 @@ class Corner(NamedTuple):
     batch: tuple[Int32, Int32]
     first_row: Int32  # what lies above this, or left of the next, belongs to another tile
     first_column: Int32
-
-
-class Vectors(NamedTuple):
-    """A warp's part of the bias and the scales.
-
-    Of a vector along M, a lane holds its own rows. Of one along N, lane l holds columns l, l + 32
-    and so on, which saves registers.
-    """
-
-    bias: cute.Tensor | None
-    scale_a: cute.Tensor | None
-    scale_b: cute.Tensor | None
 
 
 class ChunkStore:
@@ -69,21 +58,20 @@ class ChunkStore:
         down, left = self.place(chunk)
         return corner._replace(row=corner.row + 64 * down, column=corner.column + left)
 
-    def load_vectors(self, epilogue: Epilogue, corner: Corner) -> Vectors:
-        lane, zero, terms = cute.arch.lane_idx(), Int32(0), self.terms
+    def load_vectors(self, epilogue: EpilogueParams, corner: Corner) -> list[cute.Tensor]:
+        """This warp's part of each of `terms.vectors`.
+
+        Of a vector along M, a lane holds its own rows. Of one along N, lane l holds columns l,
+        l + 32 and so on, which saves registers.
+        """
+        lane, zero = cute.arch.lane_idx(), Int32(0)
         tops = [top + half for top in range(0, self.rows, 64) for half in (0, 8)]
-        rows = [corner.row + top + (lane >> 2) for top in tops]
-        columns = [corner.column + left + lane for left in range(0, self.columns, 32)]
-        bias = scale_a = scale_b = None
-        if terms.bias:
-            places = product([zero], columns) if terms.bias == "column" else product(rows, [zero])
-            bias = load_bias(epilogue, list(places))
-        if terms.scale_b:
-            scale_a = load_scales(epilogue, 0, rows, corner.batch)
-            scale_b = load_scales(
-                epilogue, 1, columns if terms.scale_b == "column" else [zero], corner.batch
-            )
-        return Vectors(bias, scale_a, scale_b)
+        places = {
+            "row": [(corner.row + top + (lane >> 2), zero) for top in tops],
+            "column": [(zero, corner.column + left + lane) for left in range(0, self.columns, 32)],
+        }
+        vectors = self.terms.vectors
+        return [load_vector(epilogue, name, places[each], corner.batch) for name, each in vectors]
 
     def prefetch_old_c(self, output: Output, corner: Corner) -> None:
         """Into L2, so that `load_old_c` does not keep the tensor cores waiting for memory."""
@@ -110,32 +98,20 @@ class ChunkStore:
 
     def convert(
         self,
-        epilogue: Epilogue,
+        epilogue: EpilogueParams,
         acc: cute.Tensor,
-        vectors: Vectors,
+        vectors: list[cute.Tensor],
         chunk: int,
         rounded: cute.Tensor,
     ) -> None:
         """The epilogue's arithmetic. `rounded` comes in holding the old C, if that is read."""
-        terms, wide, factor = self.terms, type(epilogue.alpha), epilogue.alpha
-        values = cute.make_rmem_tensor(self.length, wide)
-        values.store(self.part(acc, chunk).load().to(wide))
-        if terms.scale_b == "column":
-            down, across = (
-                self._spread(vectors.scale_a, chunk, "row"),
-                self._spread(vectors.scale_b, chunk, "column"),
-            )
-            values.store(values.load() * (down * across))
-        elif terms.scale_b:
-            factor = self._spread(vectors.scale_a, chunk, "row") * vectors.scale_b[0] * factor
-        values.store(values.load() * factor)
-        if terms.reads_c:
-            add_old_c(epilogue, values, rounded)
-        if terms.bias:
-            values.store(values.load() + self._spread(vectors.bias, chunk, terms.bias))
-        if terms.activation:
-            activate(terms.activation, values)
-        rounded.store(values.load().to(rounded.element_type))
+        pairs = zip(self.terms.vectors, vectors, strict=True)
+        terms = {name: self._spread(vector, chunk, each) for (name, each), vector in pairs}
+        if self.terms.reads_c:
+            terms["old_c"] = rounded.load().to(type(epilogue.alpha))
+        chosen = partial(activate, self.terms.activation)
+        values = finish_values(epilogue, self.part(acc, chunk), chosen, **terms)
+        rounded.store(values.to(rounded.element_type))
 
     def _spread(self, vector: cute.Tensor, chunk: int, one_for_each: str) -> cute.TensorSSA:
         """The vector's value at each of this lane's places in a chunk."""
@@ -200,9 +176,9 @@ class ChunkStore:
         cute.arch.cp_async_bulk_commit_group()
 
     @cute.jit
-    def _store_by_rows(self, epilogue: Epilogue, buffer: cute.Tensor, at: Corner) -> None:
+    def _store_by_rows(self, epilogue: EpilogueParams, buffer: cute.Tensor, at: Corner) -> None:
         """For a C that TMA cannot address: neighbouring lanes write neighbouring elements."""
-        strides, shape = epilogue.options.c, epilogue.shape
+        strides, shape = epilogue.arguments.c.strides, epilogue.shape
         rows = shape.rows - at.row
         columns = cutlass.min(self.width, shape.columns - at.column)
         for column in cutlass.range(cute.arch.lane_idx(), columns, 32, unroll=1):

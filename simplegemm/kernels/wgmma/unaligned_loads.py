@@ -9,7 +9,7 @@ import cutlass
 from cutlass import Int32, Int64, cute
 
 from ..common import offset
-from ..interface import Shape, Strides
+from ..records import Shape, Strides
 from ..scheduler import Work
 from ..unaligned import OVERREAD_BYTES, gather_vector, load_vector
 from .pipeline import Pipeline, wait_until_empty

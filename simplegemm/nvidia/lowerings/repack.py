@@ -5,13 +5,13 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ...configs import Config
-from ...core.device import Device
-from ...core.problem import VECTOR_BYTES, Matrix, ceil_div
-from ...core.rewrite import Workspace, stored_batch
-from ...kernels import interface
-from ...kernels.interface import Divisor, RepackSpec
-from ..arguments import place_of, shape_of, strides_of
-from ..launch import Launch
+from ...core.operand import VECTOR_BYTES, Operand
+from ...core.problem import Problem, ceil_div
+from ...core.workspace import Workspace, stored_batch
+from ...kernels.interface import COPY_THREADS, RepackSpec
+from ...kernels.records import Copy, Divisor, RepackArguments, Shape, View
+from ..arguments import untouched
+from ..launch import Context, Launch, Rest
 
 MAX_LANES_LOG2 = 6
 # A warp of a transposing copy reads 128 bytes of each row and writes 64 of each column.
@@ -19,13 +19,13 @@ TRANSPOSING_LANES_LOG2 = 3
 
 
 class Repack(NamedTuple):
-    source: Matrix
-    copy: Matrix
+    source: Operand
+    copy: Operand
     batch: tuple[int, ...]
 
     @classmethod
     def of(
-        cls, matrix: Matrix, row_major: bool, batch: tuple[int, ...], workspace: Workspace
+        cls, matrix: Operand, row_major: bool, batch: tuple[int, ...], workspace: Workspace
     ) -> "Repack":
         batch = stored_batch(matrix, batch)
         return cls(matrix, workspace.matrix(matrix.dtype, matrix.shape, batch, row_major), batch)
@@ -35,27 +35,67 @@ class Repack(NamedTuple):
         return self.source.is_row_major != self.copy.is_row_major
 
 
-def repack_launches(repacks: list[Repack], config: Config, device: Device) -> list[Launch]:
+def applies(problem: Problem, config: Config) -> bool:
+    return any(_needs_copies(problem, config))
+
+
+def lower(problem: Problem, context: Context, rest: Rest) -> list[Launch]:
+    repacks, operands = [], [problem.a, problem.b]
+    majors = context.config.required_layout(problem)
+    for side, needs_copy in enumerate(_needs_copies(problem, context.config)):
+        if needs_copy:
+            source = operands[side]
+            repacks.append(Repack.of(source, majors[side] == "k", problem.batch, context.workspace))
+            operands[side] = repacks[-1].copy._replace(scale=source.scale)
+    copied = problem._replace(a=operands[0], b=operands[1])
+    return launches(repacks, context) + rest(copied, context)
+
+
+def launches(repacks: list[Repack], context: Context) -> list[Launch]:
     """For one or two matrices of the same element size. Copies of a kind share a launch."""
     kinds = groupby(repacks, key=lambda repack: repack.transposes)
-    return [_launch(list(alike), config, device) for _, alike in kinds]
+    return [_launch(list(alike), context) for _, alike in kinds]
 
 
-def _launch(repacks: list[Repack], config: Config, device: Device) -> Launch:
-    first, second = repacks[0], repacks[-1]
-    spec = RepackSpec(first.source.dtype.size, config.turing, first.transposes)
-    last = _copy(second, spec) if repacks[1:] else _copy(first, spec)._replace(blocks=0)
-    names = " and ".join(repack.source.buffer.name for repack in repacks)
+def aligned_c(problem: Problem, context: Context) -> tuple[Operand, list[Launch]]:
+    """What a kernel that stores with TMA reads the old C from, and the copy that writes it."""
+    if problem.c.has_whole_vectors or not context.config.stores_with_tma:
+        return problem.c, []
+    if not problem.reads_c:
+        return untouched(problem.a), []
+    repack = Repack.of(problem.c, True, problem.batch, context.workspace)
+    return repack.copy, [_launch([repack], context)]
+
+
+def _needs_copies(problem: Problem, config: Config) -> list[bool]:
+    def needs_copy(operand: Operand, major: str) -> bool:
+        is_readable = operand.is_aligned and not (config.reads_between_rows and _overlaps(operand))
+        return not (is_readable or config.loads_unaligned) or operand.is_row_major != (major == "k")
+
+    return list(map(needs_copy, (problem.a, problem.b), config.required_layout(problem)))
+
+
+def _overlaps(operand: Operand) -> bool:
+    """Whether columns overlap, as in a broadcast along K, so a whole vector could pass the end."""
+    (rows, k), step = operand.shape, operand.strides[1]
+    is_ragged = operand.dtype.bytes(rows) % VECTOR_BYTES != 0
+    return not operand.is_row_major and is_ragged and k > 1 and step < rows
+
+
+def _launch(repacks: list[Repack], context: Context) -> Launch:
+    spec = RepackSpec(repacks[0].source.dtype.size, context.config.turing, repacks[0].transposes)
+    first = _copy(repacks[0], spec)
+    second = _copy(repacks[1], spec) if repacks[1:] else first._replace(blocks=0)
+    names = " and ".join(repack.source.buffer for repack in repacks)
     return Launch(
         f"{'transpose' if spec.transposes else 'copy'} {names} into 16-byte aligned rows",
         spec,
-        device.target,
-        tuple(map(place_of, (first.source, first.copy, second.source, second.copy))),
-        interface.RepackArguments(_copy(first, spec), last),
+        context.device.target,
+        RepackArguments(first, second, first.blocks + second.blocks),
     )
 
 
-def _copy(repack: Repack, spec: RepackSpec) -> interface.Copy:
+def _copy(repack: Repack, spec: RepackSpec) -> Copy:
     source, copy, batch = repack
     if not source.is_row_major:
         source, copy = source.transposed, copy.transposed
@@ -65,22 +105,22 @@ def _copy(repack: Repack, spec: RepackSpec) -> interface.Copy:
 
 
 def tiled(
-    source: Matrix,
-    copy: Matrix,
+    source: Operand,
+    copy: Operand,
     batch: tuple[int, ...],
     width: int,
     height: int,
     most_lanes_log2: int = MAX_LANES_LOG2,
-) -> interface.Copy:
+) -> Copy:
     """Give each thread `width` columns of `height` rows."""
     vectors = ceil_div(source.shape[1], width)
     lanes_log2 = min((vectors - 1).bit_length(), most_lanes_log2)
-    rows_per_block = height * interface.COPY_THREADS >> lanes_log2
+    rows_per_block = height * COPY_THREADS >> lanes_log2
     across, down = ceil_div(vectors, 2**lanes_log2), ceil_div(source.shape[0], rows_per_block)
-    return interface.Copy(
-        shape_of(source, batch),
-        strides_of(source),
-        strides_of(copy),
+    return Copy(
+        Shape.of(source, batch),
+        View.of(source),
+        View.of(copy),
         int(source.is_aligned_by_rows),
         lanes_log2,
         Divisor.of(across),

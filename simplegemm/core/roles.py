@@ -1,0 +1,27 @@
+"""The arrays that a call may pass: one row each. Every other layer reads this table."""
+
+from typing import NamedTuple
+
+
+class Role(NamedTuple):
+    # What the last dimensions run along: M, N or K. Dimensions before two of them are the batch.
+    axes: str
+    neutral: float = -0.0  # what a kernel uses in its absence, to leave every bit as it is
+    scales: str | None = None  # the operand whose rows it multiplies
+
+
+# In the order of `gemm`'s arguments, and of the addresses that a call hands to its plan.
+ROLES = {
+    "A": Role("mk"),
+    "B": Role("nk"),
+    "C": Role("mn"),
+    "bias": Role("n"),
+    "scale_a": Role("mk", neutral=1.0, scales="A"),
+    "scale_b": Role("nk", neutral=1.0, scales="B"),
+}
+WORKSPACE = "workspace"
+BUFFERS = (*ROLES, WORKSPACE)
+
+# The epilogue reads one element of each of these for a row or a column of C.
+VECTORS = tuple(ROLES)[3:]
+EPILOGUE_INPUTS = tuple(name for name in VECTORS if not ROLES[name].scales)

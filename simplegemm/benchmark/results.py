@@ -10,6 +10,7 @@ from ..core.documents import Format
 
 FORMAT = Format("simplegemm-bench", 2)
 METHODS = ("flushed", "rotating", "sustained")
+OF_CUBLASLT = " (Lt)"  # after a method's name, for the ratio to the stronger peer
 LOSS = 0.98  # a ratio below this is more than noise: cuBLAS against itself reads 0.99 to 1.01
 
 
@@ -17,9 +18,11 @@ LOSS = 0.98  # a ratio below this is more than noise: cuBLAS against itself read
 class Times:
     ours_us: float
     peer_us: float
+    cublaslt_us: float | None = None  # the fastest of its first picks
 
     def __post_init__(self) -> None:
-        if not (0 < self.ours_us < math.inf and 0 < self.peer_us < math.inf):
+        given = [self.ours_us, self.peer_us] + [self.cublaslt_us] * (self.cublaslt_us is not None)
+        if not all(each and 0 < each < math.inf for each in given):
             raise ValueError("times must be positive")
 
     @property
@@ -39,6 +42,16 @@ class RowResult:
     times: dict[str, Times] = field(default_factory=dict)  # by method
     skipped: str | None = None
     failed: str | None = None
+    no_cublaslt: str | None = None  # the reason, if it was asked for
+
+    @property
+    def ratios(self) -> dict[str, float]:
+        """By column: a method, against one of the peers."""
+        return {method: times.ratio for method, times in self.times.items()} | {
+            method + OF_CUBLASLT: times.cublaslt_us / times.ours_us
+            for method, times in self.times.items()
+            if times.cublaslt_us
+        }
 
 
 class Summary(NamedTuple):
@@ -70,25 +83,30 @@ class Results:
     def methods(self) -> list[str]:
         return [method for method in METHODS if any(method in row.times for row in self.rows)]
 
+    @property
+    def columns(self) -> list[str]:
+        possible = [*METHODS, *(method + OF_CUBLASLT for method in METHODS)]
+        return [column for column in possible if any(column in row.ratios for row in self.rows)]
+
     def by_class(self) -> dict[str, dict[str, Summary]]:
         ratios: dict[str, dict[str, list[float]]] = {}
         for row in self.rows:
-            for method, times in row.times.items():
-                ratios.setdefault(row.group, {}).setdefault(method, []).append(times.ratio)
+            for column, ratio in row.ratios.items():
+                ratios.setdefault(row.group, {}).setdefault(column, []).append(ratio)
         return {
-            group: {method: Summary.of(values) for method, values in methods.items()}
-            for group, methods in ratios.items()
+            group: {column: Summary.of(values) for column, values in columns.items()}
+            for group, columns in ratios.items()
         }
 
-    def overall(self, method: str) -> Summary:
-        return Summary.of([row.times[method].ratio for row in self.rows if method in row.times])
+    def overall(self, column: str) -> Summary:
+        return Summary.of([row.ratios[column] for row in self.rows if column in row.ratios])
 
     def save(self, path: Path) -> None:
         body = asdict(self)
         rows = [{"class": row.pop("group"), **row} for row in body.pop("rows")]
         summary = {
-            group: {method: _figures(each) for method, each in methods.items()}
-            for group, methods in self.by_class().items()
+            group: {column: _figures(each) for column, each in columns.items()}
+            for group, columns in self.by_class().items()
         }
         FORMAT.write(path, body | {"summary": summary, "rows": rows})
 

@@ -1,7 +1,6 @@
 """Finds the fastest config for a case by timing the candidates."""
 
-import statistics
-import time
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -11,28 +10,25 @@ from ..configs import Config
 from ..core.device import Device
 from ..core.problem import Problem
 from ..nvidia.planner import normalize
-from . import metrics, peers, timing
+from . import compare, metrics, peers, timing
 from .cases import Case
-from .timing import Work
 
-SECOND_LOOK = 1.5  # a candidate within this factor of the fastest is timed again
-TURN_MICROSECONDS = 1000
-MAX_TURN_LAUNCHES = 6
 FINALISTS = 4
 FINAL_ROUNDS = 4
 FINAL_REST_SECONDS = 0.01
-REST_IN_LAUNCHES = 40  # a short kernel leaves no heat to wait for
 
 
 @dataclass(frozen=True)
 class Race:
-    """Times are in microseconds, by the flushed method."""
+    """Times are in microseconds, by the flushed method unless their name says otherwise."""
 
     case: Case
     estimated: dict[Config, float]  # the cost model's pick comes first
     screened: dict[Config, float]  # every candidate, from a few launches
     final: dict[Config, float]  # the fastest few and the model's pick, taking turns
     peer: float | None  # None where the vendor's BLAS has no such product
+    rotating: dict[Config, float]  # the finalists again
+    peer_rotating: float | None
 
     @property
     def pick(self) -> Config:
@@ -40,12 +36,23 @@ class Race:
 
     @property
     def winner(self) -> Config:
-        return min(self.final, key=self.final.__getitem__)
+        return min(self.final, key=self.time_of)
 
     @property
     def model_loss(self) -> float:
         """0.03 when the cost model's pick takes 3% longer than the winner."""
-        return self.final[self.pick] / self.final[self.winner] - 1
+        return self.time_of(self.pick) / self.time_of(self.winner) - 1
+
+    @property
+    def ratio(self) -> float | None:
+        """The peer's time over the winner's."""
+        if self.peer is None or self.peer_rotating is None:
+            return None
+        return math.sqrt(self.peer * self.peer_rotating) / self.time_of(self.winner)
+
+    def time_of(self, finalist: Config) -> float:
+        """The two methods count alike: each flatters some kernels, and models meet both."""
+        return math.sqrt(self.final[finalist] * self.rotating[finalist])
 
 
 def normalized(case: Case) -> Problem:
@@ -68,34 +75,23 @@ def race(case: Case, estimated: dict[Config, float]) -> Race:
 
 def _time(case: Case, estimated: dict[Config, float]) -> Race:
     data = case.operands()
-    works = {config: case.with_config(config).ours(data) for config in estimated}
-    screened = _screen(works)
+    screened = timing.screen({each: case.with_config(each).ours(data) for each in estimated})
     fastest = sorted(screened, key=screened.__getitem__)[:FINALISTS]
     finalists = list(dict.fromkeys([next(iter(estimated)), *fastest]))
-    contenders = [works[config] for config in finalists]
+    contenders: list[compare.Contender] = [case.with_config(each).ours for each in finalists]
     with suppress(peers.NoPeerError):
-        peers.try_once(peer := case.peer(data))
-        contenders.append(peer)
-    rest = min(FINAL_REST_SECONDS, REST_IN_LAUNCHES * screened[fastest[0]] / 1e6)
-    times = iter(timing.flushed(contenders, FINAL_ROUNDS, rest))
-    final = {config: next(times) for config in finalists}
-    return Race(case, estimated, screened, final, peer=next(times, None))
-
-
-def _screen(works: dict[Config, Work]) -> dict[Config, float]:
-    for work in works.values():  # planning and loading would let the GPU catch up with the host
-        work()
-    times = {config: min(_turn(work, 2)) for config, work in works.items()}
-    cutoff = SECOND_LOOK * min(times.values())
-    for config, first in reversed(list(times.items())):
-        if first <= cutoff:
-            count = max(2, min(int(TURN_MICROSECONDS / first), MAX_TURN_LAUNCHES))
-            times[config] = statistics.median([first, *_turn(works[config], count)])
-    return times
-
-
-def _turn(work: Work, count: int) -> list[float]:
-    times = timing.flushed_launches(work, count)
-    # Idle for as long as it ran, to stay under the power limit.
-    time.sleep(min(count * min(times) / 1e6, FINAL_REST_SECONDS))
-    return times
+        peers.try_once(case.peer(data))
+        contenders.append(case.peer)
+    works = [contender(data) for contender in contenders]
+    flushed = iter(timing.flushed(works, FINAL_ROUNDS, FINAL_REST_SECONDS))
+    graphs = compare.rotations(case, data, contenders)
+    rotating = iter(timing.rotating(graphs, FINAL_ROUNDS, FINAL_REST_SECONDS))
+    return Race(
+        case,
+        estimated,
+        screened,
+        final={config: next(flushed) for config in finalists},
+        peer=next(flushed, None),
+        rotating={config: next(rotating) for config in finalists},
+        peer_rotating=next(rotating, None),
+    )

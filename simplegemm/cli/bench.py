@@ -55,6 +55,9 @@ def bench(
     seconds: Annotated[
         float, typer.Option(help="Of sustained load, for each contender and row.")
     ] = 1.0,
+    cublaslt: Annotated[
+        bool, typer.Option("--cublaslt", help="Also time the fastest of cuBLASLt's 16 first picks.")
+    ] = False,
     json: JsonPath = None,
     plot: PlotPath = None,
     device: GpuName = "cuda",
@@ -77,6 +80,8 @@ def bench(
         listed = ((row.group, row.name) for row in rows)
         print_table(f"{len(rows)} rows", ["class", "problem"], listed, text_columns=2)
         return
+    if cublaslt and torch.version.hip:
+        raise ValueError("--cublaslt needs an NVIDIA GPU")
     check_outputs(suite_file, json, plot)
     gpu = describe(use_gpu(device))
     rows = [skip_if_refused(row) for row in rows] if set(methods) & set(METHODS) else []
@@ -87,7 +92,7 @@ def bench(
     results = Results(gpu.name, PEER, versions(), seconds, seed=seed if populations else None)
     try:
         for row in track(rows, "Measuring", len(rows)):
-            results.rows.append(_measure(row, methods, seconds))
+            results.rows.append(_measure(row, methods, seconds, cublaslt))
         for name, measure in OVERHEADS.items():
             if name in methods:
                 results.overheads |= measure()
@@ -102,11 +107,11 @@ def bench(
         raise ValueError("no row was timed" + (", so there is nothing to plot" if plot else ""))
 
 
-def _measure(row: Row, methods: list[str], seconds: float) -> RowResult:
+def _measure(row: Row, methods: list[str], seconds: float, cublaslt: bool) -> RowResult:
     if row.case is None:
         return RowResult(row.group, row.name, skipped=row.skipped)
     try:
-        return compare.measure(row.case, methods, seconds)
+        return compare.measure(row.case, methods, seconds, cublaslt)
     except NoPeerError as reason:
         return RowResult(row.group, row.name, skipped=str(reason))
     except (WrongResultError, torch.OutOfMemoryError) as error:

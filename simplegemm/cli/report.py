@@ -7,7 +7,7 @@ import typer
 
 from ..benchmark import metrics
 from ..benchmark.overheads import LARGE_SIZE
-from ..benchmark.results import LOSS, Results
+from ..benchmark.results import LOSS, OF_CUBLASLT, Results
 from .options import PlotPath
 from .output import check_outputs, print_table
 
@@ -31,6 +31,10 @@ def report(
 
 def present(results: Results, plot: Path | None) -> None:
     print(f"{results.gpu}. Ratios are {results.peer}'s time over ours: above 1, we are faster.\n")
+    if results.columns != results.methods:
+        print(f"Columns marked{OF_CUBLASLT} compare with the fastest of cuBLASLt's first picks.\n")
+    lacking = ((row.group, row.problem, row.no_cublaslt) for row in results.rows if row.no_cublaslt)
+    print_table("Without cuBLASLt", ["class", "problem", "reason"], lacking, text_columns=3)
     skipped = ((row.group, row.problem, row.skipped) for row in results.rows if row.skipped)
     print_table("Skipped", ["class", "problem", "reason"], skipped, text_columns=3)
     if results.methods:
@@ -48,19 +52,19 @@ def present(results: Results, plot: Path | None) -> None:
 
 
 def _print_rows(results: Results) -> None:
-    first = results.methods[0]
+    first, columns = results.methods[0], results.columns
     lines = [
         [
             row.group,
             row.problem,
             f"{row.times[first].ours_us:.1f}",
             f"{metrics.tflops(row.flops, row.times[first].ours_us):.1f}",
-            *(f"{row.times[m].ratio:.3f}" if m in row.times else "" for m in results.methods),
+            *(f"{row.ratios[each]:.3f}" if each in row.ratios else "" for each in columns),
         ]
         for row in results.rows
         if first in row.times
     ]
-    headers = ["class", "problem", "us", "TFLOPS", *results.methods]
+    headers = ["class", "problem", "us", "TFLOPS", *columns]
     print_table(f"By row (us and TFLOPS are ours, {first})", headers, lines, text_columns=2)
 
 
@@ -69,13 +73,13 @@ def _print_classes(results: Results) -> None:
         [
             group,
             max(len(summary.ratios) for summary in found.values()),
-            *(found.get(method, "") for method in results.methods),
+            *(found.get(column, "") for column in results.columns),
         ]
         for group, found in results.by_class().items()
     ]
     title = f"By class: geometric mean (worst row, share of rows below {LOSS})"
     if results.seed is not None:
         timed = sum(bool(row.times) for row in results.rows)
-        lines.append(["together", timed, *map(results.overall, results.methods)])
+        lines.append(["together", timed, *map(results.overall, results.columns)])
         title += f". Populations have seed {results.seed}"
-    print_table(title, ["class", "rows", *results.methods], lines)
+    print_table(title, ["class", "rows", *results.columns], lines)

@@ -152,12 +152,13 @@ def _finish(races: list[Race], gpu: Device, folder: Path | None, json: Path | No
             race.case,
             race.winner,
             f"{race.final[race.winner]:.1f}",
-            f"{race.peer / race.final[race.winner]:.3f}" if race.peer else "",
+            f"{race.rotating[race.winner]:.1f}",
+            f"{race.ratio:.3f}" if race.ratio else "",
             f"{race.model_loss:.1%}",
         )
         for race in races
     )
-    headers = ["problem", "winner", "us", f"{PEER} / winner", "model's loss"]
+    headers = ["problem", "winner", "flushed us", "rotating us", f"{PEER} / winner", "model's loss"]
     print_table(gpu.name, headers, lines, text_columns=2)
     print(f"The cost model's pick is {mean:.1%} slower on average, and {max(losses):.1%} at worst.")
     if folder:
@@ -181,12 +182,14 @@ def _record(race: Race) -> dict[str, Any]:
         "winner": repr(race.winner),
         "model_loss": race.model_loss,
         "peer_us": race.peer,
+        "peer_rotating_us": race.peer_rotating,
         "candidates": [
             {
                 "config": repr(config),
                 "estimated_us": estimate,
                 "screened_us": race.screened[config],
                 "final_us": race.final.get(config),
+                "rotating_us": race.rotating.get(config),
             }
             for config, estimate in race.estimated.items()
         ],

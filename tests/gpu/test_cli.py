@@ -64,6 +64,15 @@ def test_bench_by_every_method(output_of, tmp_path):
     assert results.overheads["host_us"] > 0 and "<svg" in plot.read_text()
 
 
+@pytest.mark.skipif(torch.version.hip is not None, reason="cuBLASLt is NVIDIA's")
+def test_cublaslt_computes_every_row(output_of, tmp_path):
+    suite, saved = tmp_path / "suite.csv", tmp_path / "saved.json"
+    suite.write_text(SUITE)
+    output_of("bench", suite, "--cublaslt", "--method", "flushed,rotating", "--json", saved)
+    for row in Results.load(saved).rows:
+        assert row.times["rotating"].cublaslt_us, row.no_cublaslt
+
+
 def test_later_calls_use_what_tune_saved(output_of, tmp_path):
     output_of("tune", "48x1024x2048", "--candidates", 6, "--json", tmp_path / "tune.json")
     (row,) = json.loads((tmp_path / "tune.json").read_text())["rows"]

@@ -5,10 +5,11 @@ from itertools import product
 import pytest
 import torch
 
-from simplegemm.benchmark import overheads
+from simplegemm.benchmark import cublaslt, overheads
 from simplegemm.benchmark.cases import LAYOUTS, SCALES, Case
+from simplegemm.benchmark.peers import NoPeerError
 from simplegemm.benchmark.results import Results, RowResult, Times
-from simplegemm.core import dtypes
+from simplegemm.core import dtypes, shipped
 
 SUITE = """class,dtype,batch,m,n,k,a_major,b_major,options
 plain,bf16,1,64,64,64,k,k,
@@ -36,7 +37,7 @@ def test_bench_measures_saves_and_is_shown_again(command, gpu, suite, tmp_path):
     assert (body["version"], body["gpu"]) == (2, "Fake H100") and "torch" in body["versions"]
     first, *_, refused, huge = body["rows"]
     assert first["class"] == "plain" and first["config"].startswith("Sm90(tile=")
-    assert first["times"]["rotating"] == {"ours_us": 100, "peer_us": 150}
+    assert first["times"]["rotating"] == {"ours_us": 100, "peer_us": 150, "cublaslt_us": None}
     assert first["extra_bytes"] == 512
     assert "cannot run" in refused["skipped"] and "too large" in huge["skipped"]
     assert "[/bold] $\\x$" in result.out and gpu.compiled
@@ -49,6 +50,27 @@ def test_graphs_rotate_three_times_l2_for_a_millisecond(command, gpu, suite):
     operands = {launch.args[0].data_ptr(): launch.args for launch in ours}
     assert sum(tensor.nbytes for each in operands.values() for tensor in each) >= 3 * 2**16
     assert 1000 <= 100 * len(ours) < 3000 and 1000 <= 150 * len(peers) < 3000
+
+
+def test_the_stronger_peer_has_columns_of_its_own(command, gpu, suite, monkeypatch, tmp_path):
+    def fastest(case, data):
+        if case.batch > 1:
+            raise NoPeerError("cuBLASLt offers no kernel")
+        return lambda data: lambda: setattr(gpu, "last_config", "cuBLASLt")
+
+    monkeypatch.setattr(cublaslt, "fastest", fastest)
+    gpu.our_time = lambda config: 125.0 if config == "cuBLASLt" else 100.0
+    saved, plot = tmp_path / "r.json", tmp_path / "r.svg"
+    result = command("bench", suite, *TIMED, "--cublaslt", "--json", saved, "--plot", plot)
+    plain = Results.load(saved).by_class()["plain"]
+    assert (plain["rotating"].ratios, plain["rotating (Lt)"].ratios) == ([1.5, 1.5], [1.25])
+    assert "offers no kernel" in result.out and command("report", saved).out == result.out
+    assert "flushed (Lt)" in plot.read_text()
+
+
+def test_every_row_of_the_small_suite_is_one_that_gemm_takes(command):
+    listed = command("bench", shipped.SUITE.with_name("small.csv"), "--list").out
+    assert "9x1031x517 fp32 kk" in listed and "2048x4096x4 bf16 kk" in listed
 
 
 def test_overheads(command, gpu, monkeypatch):

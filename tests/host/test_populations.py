@@ -53,7 +53,8 @@ def small_shapes(monkeypatch):
 def test_bench_draws_populations_and_saves_their_figures(command, gpu, small_shapes, tmp_path):
     saved = tmp_path / "r.json"
     options = ("--population", "Train,serve", "--seed", 3, "--count", 2, "--json", saved)
-    result = command("bench", *options)
+    result = command("bench", *options, "--plot", tmp_path / "r.svg")
+    assert "serve (2 shapes)" in (tmp_path / "r.svg").read_text()
     assert result.status == 0 and "seed 3" in result.out and "together" in result.out
     body = json.loads(saved.read_text())
     expected = [str(case) for name in ("serve", "train") for case in populations.draw(name, 3, 2)]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from simplegemm import nvidia, selection
-from simplegemm.benchmark import random_cases
+from simplegemm.benchmark import random_cases, timing
 from simplegemm.benchmark.cases import Case
 from simplegemm.configs import Sm90, parse
 from simplegemm.core import dtypes, shipped
@@ -113,6 +113,17 @@ def test_tune_saves_the_winner_and_reports_the_models_loss(command, gpu, tmp_pat
     assert measured == {each: gpu.our_time(each) for each in selection.candidates(PROBLEM, DEVICE)}
     # The model's pick is judged, not the table's.
     assert "25.0% slower on average" in command("tune", "128x256x512").out
+
+
+def test_a_config_that_wins_only_when_flushed_is_not_saved(command, gpu, monkeypatch):
+    def rotating(graphs, *_):
+        gpu.our_time = lambda config: {WORST: 120.0}.get(config, 100.0)
+        return gpu.time_graphs(graphs)
+
+    gpu.our_time = lambda config: {WORST: 90.0, OTHER: 95.0}.get(config, 100.0)
+    monkeypatch.setattr(timing, "rotating", rotating)
+    assert command("tune", "128x256x512").status == 0
+    assert planned().config == OTHER
 
 
 def test_tune_options(command, gpu, tmp_path):

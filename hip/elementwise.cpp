@@ -29,7 +29,7 @@ template <typename Sum, typename Real>
 __global__ __launch_bounds__(threads) void finish(Call call, int64_t first_batch, Real alpha, Real beta) {
     for_each_element(call, first_batch, [&](Position at) {
         Sum sum = 0;
-#pragma nounroll  // unrolled, the integer loop spills registers
+#pragma clang loop unroll(disable) vectorize(disable)  // either makes integer sums spill registers
         for (int64_t slice = 0; slice < call.k; ++slice)
             sum += element<Sum>(call.a, {slice * call.batch + at.batch, at.row, at.column});
         Real value = sum;
@@ -40,13 +40,21 @@ __global__ __launch_bounds__(threads) void finish(Call call, int64_t first_batch
         value = call.k ? alpha * value : 0;
         if (beta != 0) with_element<Real>(call.c, at, [&](auto c) { value += beta * widen<Real>(c); });
         if (call.bias.data) with_element<Real>(call.bias, at, [&](auto b) { value += widen<Real>(b); });
-        value = activate(call.activation, value);
         if constexpr (std::is_same_v<Real, float>) {
+            value = activate(call.activation, value);
             with_element<Real>(call.c, at, [&]<typename T>(T& c) { c = round_to<T>(value); });
         } else {
             element<Real>(call.c, at) = value;
         }
     });
+    // In the loop above, the constants of fp64's erf and exp would spill registers.
+    if constexpr (std::is_same_v<Real, double>) {
+        if (call.activation == Activation::none) return;
+        for_each_element(call, first_batch, [&](Position at) {
+            double& c = element<double>(call.c, at);
+            c = activate(call.activation, c);
+        });
+    }
 }
 
 template <typename Sum, typename Real>

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from simplegemm.benchmark.check import WrongResultError
-from simplegemm.core.dtypes import BF16, FP16, FP32, INT8, INT32
+from simplegemm.core.dtypes import BF16, FP16, FP32, FP64, INT8, INT32
 from simplegemm.core.problem import ACTIVATIONS
 from simplegemm.hip import pieces
 
@@ -17,9 +17,11 @@ from .harness import functions, run
 from .variants import (
     ANY,
     ANY_FUSED,
+    DOUBLE,
     INTEGER,
     LARGE,
     MID,
+    SCALED,
     SINGLE,
     SKINNY,
     SKINNY_TRANSPOSED,
@@ -148,8 +150,68 @@ def test_int8_split_k_with_beta(gpu):
     run(gpu, INTEGER.target, **call, alpha=7, config=INTEGER.config(split_k=2))
 
 
+@INTEGER.group
+@pytest.mark.parametrize("output", [FP16, BF16, FP32], ids=str)
+def test_int8_with_scales_gives_floats(gpu, output):
+    variant = INTEGER._replace(out_dtype=output, bias=FP32, activation="relu", scales="rt")
+    call = variant.operands(5, 6, 200)
+    run(gpu, INTEGER.target, **call, alpha=2**-8, config=INTEGER.config(split_k=2))
+
+
+@DOUBLE.group
+@pytest.mark.parametrize("layout", ["knn", "mkm", "mnm"])
+def test_fp64_in_every_layout_with_a_batch(gpu, layout):
+    call = DOUBLE._replace(layout=layout).operands(6, 10, 18, batch=(2,))
+    run(gpu, DOUBLE.target, **call, alpha=1 / 3, config=DOUBLE.config())
+
+
 @pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx950"])
-@pytest.mark.parametrize("dtype", [FP16, BF16, FP32, INT8], ids=str)
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_fp64_activations_keep_their_precision(gpu, target, activation):
+    empty, c = torch.empty(8, 0, dtype=torch.double), padded((8, 8), FP64)
+    run(gpu, target, empty, empty, c, random((8,), FP64), beta=2, activation=activation)
+
+
+@SCALED.group
+@pytest.mark.parametrize("layout", ["knn", "mkn", "mnn"])
+def test_fp8_in_every_layout_with_a_batch_of_scales(gpu, layout):
+    call = SCALED._replace(layout=layout).operands(16, 24, 32, batch=(2,))
+    run(gpu, SCALED.target, **call, config=SCALED.config())
+
+
+@SCALED.group
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda rows: torch.rand(2, rows, 3)[..., :1],
+        lambda rows: torch.rand(rows + 1, 1)[1:],
+        lambda rows: torch.rand(2, 1, 1),
+    ],
+    ids=["strided", "unaligned", "one for each matrix"],
+)
+def test_scales_that_the_gemm_cannot_load_are_copied(gpu, form):
+    call = SCALED.operands(16, 24, 32, batch=(2,)) | {"scales": (form(16), form(24))}
+    plan = run(gpu, SCALED.target, **call, config=SCALED.config())
+    assert functions(plan) == ["copy", "copy", "gemm"]
+
+
+@SCALED.group
+def test_pieces_of_c_each_get_their_part_of_the_scales(gpu, monkeypatch):
+    monkeypatch.setattr(pieces, "MAX_SIDE", 32)
+    call = SCALED.operands(33, 48, 16) | {"config": SCALED.config()}
+    assert functions(run(gpu, SCALED.target, **call)) == ["gemm"] * 4
+
+
+@SKINNY.group
+@pytest.mark.parametrize("scales", ["tt", "rr", "r-", "-r"])
+@pytest.mark.parametrize("shape", [(5, 70, 264), (70, 5, 264)])
+def test_split_k_applies_each_scale_once(gpu, scales, shape):
+    call = SKINNY._replace(scales=scales, beta=2).operands(*shape)
+    run(gpu, SKINNY.target, **call, alpha=0.5, config=SKINNY.config(split_k=2))
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx950"])
+@pytest.mark.parametrize("dtype", [FP16, BF16, FP32, FP64, INT8], ids=str)
 def test_zero_alpha_reads_neither_a_nor_b(gpu, target, dtype):
     nowhere = torch.empty(0, dtype=dtype.torch)  # a null address
     c = padded((2, 6, 70), dtype.default_output, column_major=True)

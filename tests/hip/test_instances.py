@@ -1,18 +1,20 @@
 """Each library: its machine code, and what that code computes."""
 
 import re
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
+import torch
 
 from simplegemm import hip
+from simplegemm.benchmark.check import WrongResultError
 from simplegemm.configs.gfx import BY_TARGET, INSTANCES
-from simplegemm.core.dtypes import INT8
+from simplegemm.core.dtypes import FP8, FP64, INT8
 from simplegemm.hip import instances, library
 
 from .emulator.code_object import read_kernels
 from .harness import describe, device, run
-from .variants import each_variant
+from .variants import VARIANTS, each_of, each_variant
 
 LDS_BYTES = {"gfx90a": 64 * 1024, "gfx942": 64 * 1024, "gfx950": 160 * 1024}
 MFMA_INPUT = {"fp16": "f16", "bf16": "bf16", "fp32": "f32", "fp64": "f64", "int8": "i8"}
@@ -37,7 +39,7 @@ def assert_no_spills(kernels, target):
 
 
 def kernels_of(build, rocm):
-    return read_kernels(library.fetch(build, Path), build.target, rocm / "llvm/bin")
+    return read_kernels(library.fetch(build, str), build.target, rocm / "llvm/bin")
 
 
 @each_variant
@@ -80,3 +82,51 @@ def test_batch_with_the_shortest_k(gpu, variant):
     k = 16 + 2 * blocking.tile(variant.dtype)[2] * (blocking.pipeline == "v3")
     run(gpu, variant.target, **variant.operands(16, 32, k, batch=(2,)), config=variant.config())
     assert [launch.grid[2] for launch in gpu.launched] == [2] * len(gpu.launched)
+
+
+def whole_tile(variant):
+    blocking = INSTANCES[variant.instance]
+    m, n, k = blocking.tile(variant.dtype)
+    return m, n, k * (3 if blocking.pipeline == "v3" else 1)
+
+
+@each_variant
+def test_a_whole_tile_matches_float64_unless_one_mfma_is_dropped(gpu, rocm, variant, monkeypatch):
+    call = variant.operands(*whole_tile(variant)) | {"config": variant.config()}
+    plan = run(gpu, variant.target, **call)
+    for kernel in kernels_of(plan.steps[0].build, rocm).values():
+        products = [at for at, each in kernel.code.items() if each.opcode.startswith("v_mfma")]
+        for at in products[-1:]:
+            monkeypatch.setitem(kernel.code, at, replace(kernel.code[at], opcode="s_nop"))
+    with pytest.raises(WrongResultError):
+        run(gpu, variant.target, **call)
+
+
+@each_of(variant for variant in VARIANTS if variant.dtype == FP64)
+@pytest.mark.parametrize("shape_of", [whole_tile, ragged_shape])
+def test_fp64_is_exact_on_integers_that_need_most_of_its_bits(gpu, variant, shape_of):
+    call = variant.operands(*shape_of(variant))
+    a, b, c = (call[name].random_(-(2**22), 2**22).long() for name in "abc")
+    exact = (a @ b.T).double() + variant.beta * c.double()
+    if variant.bias:
+        exact += call["bias"].random_(-100, 100)
+    run(gpu, variant.target, **call, config=variant.config())
+    assert torch.equal(call["c"], exact.relu() if variant.activation else exact)
+
+
+@each_of(variant for variant in VARIANTS if variant.dtype in FP8 and not variant.activation)
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_every_fp8_byte_means_what_it_does_to_pytorch(gpu, variant, name):
+    call = variant.operands(16, 16, 16 * 9)
+    for tensor in (call["a"], call["b"], call["c"], call["bias"]):
+        if tensor is not None:
+            tensor.zero_()
+    for scale in call["scales"]:
+        if scale is not None:
+            scale.fill_(1)
+    codes = torch.arange(256, dtype=torch.uint8).view(16, 16)
+    values = codes.view(call[name].dtype).float().nan_to_num(0, 0, 0)
+    call[name][:, :16] = values
+    call["b" if name == "a" else "a"][:, :16] = torch.eye(16)
+    run(gpu, variant.target, **call, config=variant.config())
+    assert torch.equal(call["c"].float(), values if name == "a" else values.T)

@@ -9,7 +9,7 @@ import torch
 
 from simplegemm.configs.gfx import BY_TARGET, INSTANCES
 from simplegemm.core.device import for_target
-from simplegemm.core.dtypes import BF16, BY_NAME, E4M3FNUZ, FP16, FP32, FP64, INT8, DType
+from simplegemm.core.dtypes import BF16, BY_NAME, E4M3FNUZ, E5M2FNUZ, FP16, FP32, FP64, INT8, DType
 
 
 class Variant(NamedTuple):
@@ -26,6 +26,10 @@ class Variant(NamedTuple):
 
     def __str__(self):
         return "-".join(str(field) for field in self if field)
+
+    @property
+    def kind(self):
+        return self.target, self.instance, self.dtype, self.b_dtype
 
     @property
     def group(self):
@@ -98,7 +102,6 @@ def every_instance():
             yield Variant(target, instance, dtype, layout, output, *epilogue)
     yield from fp64_instances()
     yield from fp8_instances()
-    yield Variant("gfx90a", "large", INT8, out_dtype=BF16, bias=FP32, scales="rt")
 
 
 def fp64_instances():
@@ -108,7 +111,7 @@ def fp64_instances():
 
 
 def fp8_instances():
-    """Both of a card's encodings, and the two mixed."""
+    """Both of a card's encodings. The cards take turns at the two mixed."""
     epilogues = cycle(
         [
             {"scales": "tt"},
@@ -118,22 +121,27 @@ def fp8_instances():
             {"out_dtype": FP32},
         ]
     )
-    for instance, target in product(INSTANCES, ["gfx942", "gfx950"]):
-        a, b = encodings = for_target(target).fp8
-        yield from (Variant(target, instance, dtype, **next(epilogues)) for dtype in encodings)
-        a, b = (a, b) if instance in ("large", "any") else (b, a)
+    targets = ["gfx942", "gfx950"]
+    for instance, target in product(INSTANCES, targets):
+        for dtype in for_target(target).fp8:
+            yield Variant(target, instance, dtype, **next(epilogues))
+    for instance, target, order in zip(INSTANCES, cycle(targets), [1, 1, -1, -1]):
+        a, b = for_target(target).fp8[::order]
         yield Variant(target, instance, a, b_dtype=b, **next(epilogues))
 
 
 VARIANTS = [LARGE, MID, ANY_FUSED, SINGLE, SKINNY, SKINNY_TRANSPOSED, ANY, INTEGER, DOUBLE, SCALED]
-if os.environ.get("SIMPLEGEMM_TEST_EVERY_INSTANCE"):
-    covered = {variant[:3] for variant in VARIANTS}
-    VARIANTS += [
-        variant
-        for variant in every_instance()
-        if variant[:3] not in covered or variant.scales or variant.b_dtype
-    ]
+EVERY_INSTANCE = bool(os.environ.get("SIMPLEGEMM_TEST_EVERY_INSTANCE"))
+if EVERY_INSTANCE:
+    VARIANTS += [Variant("gfx942", "mid", E5M2FNUZ, out_dtype=FP32, beta=3)]  # as `stress` runs it
+    covered = {variant.kind for variant in VARIANTS}
+    VARIANTS += [variant for variant in every_instance() if variant.kind not in covered]
+    VARIANTS += [Variant("gfx90a", "mid", INT8, out_dtype=BF16, bias=FP32, scales="rt")]
 
-each_variant = pytest.mark.parametrize(
-    "variant", [pytest.param(variant, id=str(variant), marks=variant.group) for variant in VARIANTS]
-)
+
+def each_of(variants):
+    cases = [pytest.param(variant, id=str(variant), marks=variant.group) for variant in variants]
+    return pytest.mark.parametrize("variant", cases)
+
+
+each_variant = each_of(VARIANTS)

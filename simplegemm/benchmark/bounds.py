@@ -9,7 +9,7 @@ import math
 
 from torch import Tensor
 
-from ..core.dtypes import FP8, FP64, DType
+from ..core.dtypes import FP8, FP64, DType, Precision
 
 TF32_ROUNDING = 2**-11
 FP8_SUM_ROUNDING = 2**-14  # fp8 tensor cores keep 14 bits of a running sum
@@ -37,9 +37,9 @@ def sum_error(dtype: DType, precision: str | None, k: int, total: Tensor, norm: 
         return to_nearest(terms) + terms * one_sidedness
 
     if dtype in FP8:
-        terms = k if precision == "fast" else min(k, FP8_PROMOTED_TERMS)
+        terms = k if precision == Precision.FAST else min(k, FP8_PROMOTED_TERMS)
         return (FP8_SUM_ROUNDING * truncated(terms) + unit * to_nearest(k)) * peak
-    if dtype.size == 2 or precision == "tf32":
+    if dtype.size == 2 or precision == Precision.TF32:
         error = unit * (truncated(k) + k / TERMS_PER_STEP) * peak
         # TF32 rounds both factors of each term first.
         return error + 3 * 2 * TF32_ROUNDING * norm if precision else error

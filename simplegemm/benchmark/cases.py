@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,23 +14,12 @@ from ..core.problem import MAX_SIZE, Problem
 from ..frontend import api, operands
 from . import peers
 from .check import Error, check, poison
+from .operands import Operands
 from .timing import Work
 
 LAYOUTS = ("kk", "kn", "mk", "mn")
 SCALES = ("tensor", "row")
 INT8_DEVIATION = 74  # of uniform values from -128 to 127
-
-
-class Operands(NamedTuple):
-    a: Tensor
-    b: Tensor
-    c: Tensor
-    bias: Tensor | None = None
-    scale_a: Tensor | None = None
-    scale_b: Tensor | None = None
-
-    def clone(self) -> "Operands":
-        return Operands._make(None if tensor is None else tensor.clone() for tensor in self)
 
 
 def random(
@@ -168,9 +157,7 @@ class Case:
 
     def peer(self, data: Operands) -> Work:
         """The same result from the vendor's BLAS, in a single call where PyTorch has one."""
-        return peers.work(
-            peers.Tensors(*data), self.alpha, self.beta, self.activation, self.precision
-        )
+        return peers.work(data, self.alpha, self.beta, self.activation, self.precision)
 
     def verify(self, data: Operands, work: Work | None = None) -> Error:
         """Run once into a poisoned C, and compare with float64."""

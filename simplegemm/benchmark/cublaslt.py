@@ -13,7 +13,7 @@ import torch
 from cuda.pathfinder import load_nvidia_dynamic_lib
 from torch import Tensor
 
-from ..core.dtypes import FP8, FP64, INT32
+from ..core.dtypes import FP8, FP64, INT32, Precision
 from . import timing
 from .cases import Case, Operands
 from .check import poison
@@ -125,11 +125,13 @@ def _operation(case: Case, data: Operands) -> Handle:
     sums = case.dtype.sum_type
     compute = {FP64: COMPUTE_64F, INT32: COMPUTE_32I}.get(sums, COMPUTE_32F)
     scalars = DATA_TYPES[case.dtype.torch if case.dtype.is_complex else sums.torch]
-    operation = Handle("MatmulDesc", COMPUTE_TF32 if case.precision == "tf32" else compute, scalars)
+    operation = Handle(
+        "MatmulDesc", COMPUTE_TF32 if case.precision == Precision.TF32 else compute, scalars
+    )
     operation.set(TRANSPOSE_A, c_int32(case.layout[1] == "k"))
     operation.set(TRANSPOSE_B, c_int32(case.layout[0] != "k"))
     operation.set(EPILOGUE, c_int32(EPILOGUES[case.activation][case.bias]))
-    if case.precision == "fast":
+    if case.precision == Precision.FAST:
         operation.set(FAST_ACCUMULATION, c_int8(1))
     vectors = {
         BIAS_POINTER: data.bias,

@@ -7,6 +7,7 @@ import pynvml
 import torch
 
 from ..core.device import Device, describe
+from ..core.dtypes import Precision
 from ..core.problem import ceil_div
 from . import nvml
 from .cases import Case
@@ -53,9 +54,9 @@ def _of_unit(rates: dict[str, int], case: Case) -> float:
     """The rate of the unit that multiplies this type at this precision."""
     if case.dtype.size <= 2:
         return rates[f"{8 * case.dtype.size}-bit"]
-    if case.precision == "fp16x3":
+    if case.precision == Precision.FP16X3:
         return rates["16-bit"] / 3
-    return rates["tf32" if case.precision == "tf32" else case.dtype.accumulator]
+    return rates["tf32" if case.precision == Precision.TF32 else case.dtype.accumulator]
 
 
 def current_peak_tflops(case: Case) -> float | None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..core.dtypes import Precision
 from ..frontend.reference import ACTIVATIONS
+from .operands import Operands
 from .timing import Work
 
 PEER = "hipBLAS" if torch.version.hip else "cuBLAS"
@@ -17,17 +19,8 @@ class NoPeerError(ValueError):
     """PyTorch has no call for this problem."""
 
 
-class Tensors(NamedTuple):
-    a: Tensor
-    b: Tensor
-    c: Tensor | None
-    bias: Tensor | None = None
-    scale_a: Tensor | None = None
-    scale_b: Tensor | None = None
-
-
 def work(
-    data: Tensors, alpha: complex, beta: complex, activation: str | None, precision: str | None
+    data: Operands, alpha: complex, beta: complex, activation: str | None, precision: str | None
 ) -> Work:
     """Terms that no single call takes are applied afterwards, as a PyTorch user would."""
     if data.a.dtype.itemsize == 1 or data.scale_a is not None:
@@ -35,7 +28,7 @@ def work(
     else:
         call = _with_addmm(data, alpha, beta, activation)
     if data.a.dtype in (torch.float32, torch.complex64):
-        return partial(_with_tf32, precision == "tf32", call)
+        return partial(_with_tf32, precision == Precision.TF32, call)
     return call
 
 
@@ -50,9 +43,8 @@ def try_once(peer: Work) -> None:
         raise NoPeerError(f"{PEER} cannot run it: {cause}") from None
 
 
-def _with_addmm(data: Tensors, alpha: Any, beta: Any, activation: str | None) -> Work:
+def _with_addmm(data: Operands, alpha: Any, beta: Any, activation: str | None) -> Work:
     a, b, c, bias = data.a, data.b.mT, data.c, data.bias
-    assert c is not None
     widen: dict[str, Any] = {} if c.dtype == a.dtype else {"out_dtype": c.dtype}
     if bias is not None and c.ndim == 2 and not beta and not widen:
         if activation is None:
@@ -71,10 +63,9 @@ def _with_addmm(data: Tensors, alpha: Any, beta: Any, activation: str | None) ->
 
 
 def _in_steps(
-    data: Tensors, alpha: Any, beta: Any, activation: str | None, precision: str | None
+    data: Operands, alpha: Any, beta: Any, activation: str | None, precision: str | None
 ) -> Work:
     c = data.c
-    assert c is not None
     fuses_bias = _is_fp8(data.a) and alpha == 1 and c.dtype != torch.float32
     bias = None if fuses_bias else data.bias
     data = data._replace(bias=data.bias if fuses_bias else None)
@@ -96,20 +87,23 @@ def _in_steps(
     return call
 
 
-def _one_of_batch(data: Tensors, index: int) -> Tensors:
-    return Tensors._make(each if each is None or each.ndim < 3 else each[index] for each in data)
+def _one_of_batch(data: Operands, index: int) -> Operands:
+    return Operands._make(each if each is None or each.ndim < 3 else each[index] for each in data)
 
 
-def _scaled_product(data: Tensors, precision: str | None) -> Callable[[], object]:
+def _scaled_product(data: Operands, precision: str | None) -> Callable[[], object]:
     a, b, c, bias, scale_a, scale_b = data
-    assert c is not None
     if c.dtype == torch.int32:
         return partial(torch._int_mm, a, b.mT, out=c)
     if scale_a is None or scale_b is None:
         scale_a = scale_b = torch.ones((), device=a.device)
     down, across = scale_a, scale_b.mT if scale_b.ndim else scale_b
     if _is_fp8(a):  # only K-major operands, so any other is copied
-        options = {"bias": bias, "out_dtype": c.dtype, "use_fast_accum": precision == "fast"}
+        options = {
+            "bias": bias,
+            "out_dtype": c.dtype,
+            "use_fast_accum": precision == Precision.FAST,
+        }
         scaled_mm: Any = partial(torch._scaled_mm, out=c, **options)  # type: ignore[arg-type]
         return lambda: scaled_mm(a.contiguous(), b.contiguous().mT, down, across)
     multiply = torch._int_mm if a.dtype == torch.int8 else torch.mm

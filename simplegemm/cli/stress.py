@@ -55,7 +55,7 @@ def stress(
     with contextlib.closing(Cluster()) as cluster:
         if cluster.rank == 0:
             check_outputs(None, json, plot)
-            _print_caveats(job, cluster)
+            _print_caveats(workers[0].job, cluster)
         run = Run(job, workers, cluster)
         try:
             run.warm_up()

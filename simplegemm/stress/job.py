@@ -2,13 +2,27 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 
 from ..core.device import AmdDevice, Device
-from ..core.dtypes import BF16, C64, C128, E4M3, E5M2, FP8, FP16, FP32, FP64, INT8, INT32, DType
+from ..core.dtypes import (
+    BF16,
+    C64,
+    C128,
+    E4M3,
+    E5M2,
+    FP8,
+    FP16,
+    FP32,
+    FP64,
+    INT8,
+    INT32,
+    OCP_FP8,
+    DType,
+)
 from ..core.problem import MAX_SIZE
 
 PRECISIONS = {
@@ -64,6 +78,13 @@ class Job:
     words: frozenset[str]
     line: str
     vendor: bool = False
+    part: int | None = None  # matrices that are multiplied at a time, if one call's do not all fit
+
+    def on(self, device: Device) -> "Job":
+        """R_8F and R_8B mean the encodings that this GPU has."""
+        own = dict(zip(OCP_FP8, device.fp8, strict=False))
+        a, b = (each._replace(dtype=own.get(each.dtype, each.dtype)) for each in (self.a, self.b))
+        return replace(self, a=a, b=b)
 
     @property
     def operands(self) -> tuple[Operand, Operand, Operand]:
@@ -118,6 +139,8 @@ class Job:
             found.append("COMPUTE_PRECISION is R_16F, but the sums are kept in fp32")
         if self._lacks_coefficients:
             found.append("alpha is 1 and beta is 0, as the vendor's 8-bit calls take no others")
+        if self.part:
+            found.append(f"the batch runs {self.part:,} matrices at a time, so that workspace fits")
         return found
 
 

@@ -3,14 +3,16 @@
 import socket
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 
 from ..benchmark import nvml, peers
-from ..benchmark.peers import Tensors
+from ..benchmark.operands import Operands
 from ..benchmark.timing import Work
+from ..core.device import describe
+from ..core.problem import Problem, ceil_div
 from ..frontend import api, operands
 from .job import Job
 from .matrices import Batch, allocate
@@ -108,29 +110,56 @@ class Worker:
 def make_workers(job: Job, indices: list[int]) -> list[Worker]:
     """Refuses a job that cannot run, before any work."""
     torch.cuda.empty_cache()
-    allowed = allowances(job, indices, 0)
-    if not job.vendor:
-        count = job.batch_count if job.is_one_call else 1
-        shapes = (allocate(each, count, torch.device("meta"), job) for each in job.operands)
-        (call,) = _arguments(job, *shapes)
-        problem = operands.describe(*call, reads_c=job.coefficients[1] != 0)
-        plans = [api.make_plan(problem, index, None) for index in indices]
-        allowed = allowances(job, indices, max(plan.workspace_bytes for plan in plans))
+    job, allowed = _fitted(job.on(describe(indices[0])), indices)
     first = Worker(job, indices[0], allowed[0], None)
     others = zip(indices[1:], allowed[1:], strict=True)
     return [first, *(Worker(job, index, allowance, first) for index, allowance in others)]
 
 
-def _arguments(job: Job, a: Batch, b: Batch, c: Batch) -> list[Tensors]:
-    """Of each call. A column-major C is the row-major product of the operands in reverse order."""
-    whole = b.matrices.mT, a.matrices, c.matrices.mT
-    if job.is_one_call:
-        return [Tensors(*whole)]
-    return [Tensors(*each) for each in zip(*whole, strict=True)]
+def _fitted(job: Job, indices: list[int]) -> tuple[Job, list[Allowance]]:
+    """Halves the matrices that are multiplied at a time, until their workspace fits too."""
+    allowed = allowances(job, indices, 0)
+    if job.vendor:
+        return job, allowed
+    count = _matrices_at_a_time(job)
+    try:
+        return job, allowances(job, indices, max(_workspace(job, index) for index in indices))
+    except MemoryError:
+        if count == 1:
+            raise
+    return _fitted(replace(job, part=ceil_div(count, 2)), indices)
+
+
+def _workspace(job: Job, index: int) -> int:
+    try:
+        return api.make_plan(problem_of(job), index, None).workspace_bytes
+    except (TypeError, ValueError) as error:
+        asked = " ".join(job.line.split()[:3])
+        raise ValueError(f"{asked} cannot run here ({error}); try --vendor") from None
+
+
+def problem_of(job: Job) -> Problem:
+    count, meta = _matrices_at_a_time(job), torch.device("meta")
+    (call,) = _arguments(job, *(allocate(each, count, meta, job) for each in job.operands))
+    return operands.describe(*call[:3], reads_c=job.coefficients[1] != 0)
 
 
 def calls_of(job: Job, a: Batch, b: Batch, c: Batch) -> list[Work]:
+    """What is timed separately."""
     (alpha, beta), calls = job.coefficients, _arguments(job, a, b, c)
     if job.vendor:
         return [peers.work(tensors, alpha, beta, None, None) for tensors in calls]
-    return [partial(api.gemm, *tensors[:3], alpha=alpha, beta=beta) for tensors in calls]
+    works: list[Work] = [partial(api.gemm, *each[:3], alpha=alpha, beta=beta) for each in calls]
+    return [lambda: [work() for work in works]] if job.part else works
+
+
+def _matrices_at_a_time(job: Job) -> int:
+    return job.part or (job.batch_count if job.is_one_call else 1)
+
+
+def _arguments(job: Job, a: Batch, b: Batch, c: Batch) -> list[Operands]:
+    """Of each call. A column-major C is the row-major product of the operands in reverse order."""
+    whole = b.matrices.mT, a.matrices, c.matrices.mT
+    count = _matrices_at_a_time(job)
+    parts = (each.split(count) if job.is_one_call else each.unbind() for each in whole)
+    return [Operands(*each) for each in zip(*parts, strict=True)]

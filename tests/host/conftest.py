@@ -85,6 +85,7 @@ def gpu(monkeypatch):
     fake = FakeGpu()
     properties = SimpleNamespace(
         name="Fake H100",
+        uuid="1234",
         major=9,
         minor=0,
         multi_processor_count=132,

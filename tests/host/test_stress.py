@@ -182,6 +182,19 @@ def test_bad_lines_are_refused(refusal, arguments, reason):
     assert reason in refusal(*arguments)
 
 
+def test_fp8_means_the_cards_own_encoding():
+    job = jobs.parse(line("R_8F R_8B R_32F R_32F")[1:])
+    for target, suffix in (("sm_90", ""), ("gfx942", "fnuz"), ("gfx950", "")):
+        own = job.on(for_target(target))
+        assert (own.a.dtype.name, own.b.dtype.name) == (f"e4m3{suffix}", f"e5m2{suffix}")
+
+
+def test_a_type_that_the_card_lacks_is_named_with_a_way_out(gpu, refusal):
+    torch.cuda.get_device_properties(0).major = 8
+    reason = refusal(*line("R_8F R_8F R_32F R_32F"))
+    assert "R_8F" in reason and "--vendor" in reason
+
+
 def test_the_full_load_suits_the_gpu():
     turing, hopper = (jobs.parse(jobs.full_load(for_target(x), 60)) for x in ("sm_75", "sm_90"))
     assert (turing.a.dtype.name, hopper.a.dtype.name, hopper.seconds) == ("fp16", "bf16", 60)

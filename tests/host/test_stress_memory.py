@@ -1,5 +1,7 @@
 """A job whose own matrices fit must run, and be verified in what is left."""
 
+from dataclasses import replace
+
 import pytest
 import stress_on_cpu
 import torch
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 from simplegemm.benchmark import check
 from simplegemm.benchmark.check import WrongResultError
 from simplegemm.stress import job as jobs
-from simplegemm.stress import matrices, memory
+from simplegemm.stress import matrices, memory, worker
 from simplegemm.stress.baselines import Checksums
 
 GIB = 2**30
@@ -61,36 +63,49 @@ def test_verifying_needs_at_most_a_quarter_of_a_gib(with_free, sizes):
     assert check.peak_bytes(large.c.dtype, allowance.block_elements) < GIB // 4
 
 
-def frugal_worker(types, words="", disturb=lambda worker: None):
-    worker = stress_on_cpu.CpuWorker(job("70 90 40 71 90 73 3", words, types), 0, disturb)
-    worker.allowance = memory.Allowance(copies_c=False, block_elements=1000)
-    worker.warm_up()
-    return worker
+def test_a_batch_whose_workspace_does_not_fit_runs_in_parts(gpu, with_free):
+    unaligned = job("4095 " * 6 + "100", "strided", "R_16F " * 3 + "R_32F")
+    with_free(own_bytes(unaligned) + GIB)
+    (own,) = worker.make_workers(unaligned, [0])
+    assert 1 < own.job.part < 100 and "at a time" in own.job.caveats()[-1]
+
+
+def test_the_parts_of_a_batch_are_timed_as_one_call():
+    own = stress_on_cpu.CpuWorker(replace(job("4 " * 6 + "5", "strided"), part=2), 0, id)
+    own.warm_up()  # checks all five products
+    assert len(own.calls) == 1
+
+
+def frugal_worker(types, words="", disturb=lambda own: None):
+    own = stress_on_cpu.CpuWorker(job("70 90 40 71 90 73 3", words, types), 0, disturb)
+    own.allowance = memory.Allowance(copies_c=False, block_elements=1000)
+    own.warm_up()
+    return own
 
 
 @pytest.mark.parametrize("words", ["", "testing"])
 def test_small_blocks_find_a_wrong_first_result(words):
     with pytest.raises(WrongResultError, match=r"C\[0, 65, 83\].*from 2"):
-        frugal_worker(FP32, words, lambda worker: worker.c[2, 65, 83].add_(1))
+        frugal_worker(FP32, words, lambda own: own.c[2, 65, 83].add_(1))
 
 
 @pytest.mark.parametrize("types", ["R_16F " * 4, FP32, "C_64F " * 4])
 def test_checksums_name_a_wrong_element_and_its_right_value(types):
-    worker = frugal_worker(types)
+    own = frugal_worker(types)
     for place in ((0, 0, 0), (1, 33, 47), (2, 69, 89)):
-        worker.start()
-        assert worker.finish()[1] is None
-        right = worker.c[place].item()
-        (torch.view_as_real(worker.c)[..., 1] if worker.c.is_complex() else worker.c)[place] = -5
-        mismatch = worker.finish()[1]
+        own.start()
+        assert own.finish()[1] is None
+        right = own.c[place].item()
+        (torch.view_as_real(own.c)[..., 1] if own.c.is_complex() else own.c)[place] = -5
+        mismatch = own.finish()[1]
         assert (mismatch.matrix, mismatch.row, mismatch.column) == place
-        assert (mismatch.found, mismatch.expected) == (repr(worker.c[place].item()), repr(right))
+        assert (mismatch.found, mismatch.expected) == (repr(own.c[place].item()), repr(right))
 
 
 def test_checksums_see_a_whole_tile_change_sign():
-    worker = frugal_worker("R_64F " * 4)
-    worker.c[1, :16, :16].neg_()
-    assert "the checksums are wrong from row" in str(worker.finish()[1])
+    own = frugal_worker("R_64F " * 4)
+    own.c[1, :16, :16].neg_()
+    assert "the checksums are wrong from row" in str(own.finish()[1])
 
 
 @settings(max_examples=50, deadline=None, derandomize=True)

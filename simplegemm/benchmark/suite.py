@@ -4,6 +4,7 @@ import cmath
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -21,6 +22,7 @@ from .cases import Case
 MAX_BYTES = 2**20
 ENCODINGS = ["utf-8", "windows-1252"]  # tried in turn, unless a byte-order mark decides
 SEPARATORS = ",;\t|"
+NOT_ROWS = ("#", "```")  # a comment, or the fence of a block pasted from Markdown
 SIZES = ("m", "n", "k")
 DEFAULTS = {
     "class": "all",
@@ -111,7 +113,7 @@ def _rows(reader: Iterator[list[str]]) -> Iterator[Row]:
     width = max(index for index, name in enumerate(header) if name) + 1
     for record in reader:
         cells = [" ".join(cell.split()) for cell in record]
-        if not any(cells) or cells[0].startswith("#") or _column_names(cells) == header:
+        if not any(cells) or cells[0].startswith(NOT_ROWS) or _column_names(cells) == header:
             continue
         if any(cells[width:]):
             raise ValueError("it has more cells than the header; quote a cell that holds commas")
@@ -130,7 +132,8 @@ def _check_header(header: list[str]) -> None:
 
 def _row(cells: dict[str, str]) -> Row:
     for name in COLUMNS:
-        if not cells[name].isprintable() or not (cells[name] or name == "options"):
+        has_controls = any(unicodedata.category(each) == "Cc" for each in cells[name])
+        if has_controls or not (cells[name] or name == "options"):
             raise ValueError(f"{name} is {cells[name]!r}; it needs a printable value")
     group = cells["class"].lower()
     batch, m, n, k = (_whole_number(name, cells[name]) for name in ("batch", *SIZES))

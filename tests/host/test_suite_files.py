@@ -29,6 +29,7 @@ def read(tmp_path):
 
 SAVED_FORMS = {
     "plain": TEXT,
+    "fenced": f"```csv\n{TEXT}```\n",
     "bom": TEXT.encode("utf-8-sig"),
     "windows-1252": TEXT.encode("windows-1252"),
     "exponents": TEXT.replace("4096", "4.096E+03").replace(",16,", ",1.6e1,"),
@@ -56,6 +57,7 @@ def test_files_as_people_save_them(read, form):
 @settings(max_examples=25, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(name=st.text(st.characters(categories=["Ll", "Lo", "Sm"], min_codepoint=128), min_size=1))
 @example(name="q→k")
+@example(name="می\u200cشود")
 def test_a_name_in_unicode_is_never_garbled(read, encoding, name):
     (row,) = read(f"class,m,n,k\n{name},1E+06,2,3\n".encode(encoding))
     assert (row.group, row.case.m) == (name, 1_000_000)

@@ -9,8 +9,19 @@ from .frontend.api import gemm, plan
 from .frontend.released import alias_released_modules
 from .torch_ops.autograd import linear, matmul
 from .torch_ops.layers import switch_layers
+from .torch_ops.routing.enabling import disable, enable, summary
 
-__all__ = ["configs", "gemm", "linear", "matmul", "plan", "switch_layers"]
+__all__ = [
+    "configs",
+    "disable",
+    "enable",
+    "gemm",
+    "linear",
+    "matmul",
+    "plan",
+    "summary",
+    "switch_layers",
+]
 __version__ = "0.1.0"
 
 alias_released_modules()

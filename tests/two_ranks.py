@@ -10,12 +10,14 @@ from itertools import product
 
 import torch
 from torch import distributed, multiprocessing, nn
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.testing import assert_close
 
-from simplegemm import gemm, linear, matmul, switch_layers
+from simplegemm import enable, gemm, linear, matmul, switch_layers
+from simplegemm.torch_ops.routing.ledger import LEDGER
 
 
 def column_then_row_parallel_layers(mesh):
@@ -72,14 +74,55 @@ def compiled(mesh):
     assert_close(parts[1].grad.full_tensor(), x.sum(0).expand(6, 8))
 
 
+def with_fsdp2(model, mesh):
+    for part in (model[0], model[2], model):
+        fully_shard(part, mesh=mesh)
+    return model
+
+
+def with_ddp(model, mesh):
+    return nn.parallel.DistributedDataParallel(model)
+
+
+def train_on_half_of_the_batch(parallelize, mesh):
+    """By both routes. On the CPU, `enable` has nothing to do."""
+    stock = nn.Sequential(nn.Linear(256, 384), nn.Tanh(), nn.Linear(384, 256)).to(mesh.device_type)
+    models = [
+        parallelize(route(copy.deepcopy(stock)), mesh) for route in (switch_layers, nn.Module.train)
+    ]
+    x = torch.randn(2, 256, 256, device=mesh.device_type)
+    stock(x).square().mean().backward()
+    with enable(batch_invariant=True):  # which routes every product, on any card
+        for model in models:
+            model(x[mesh.get_rank()]).square().mean().backward()
+    assert LEDGER.calls_by_reason()[None] == 5 * x.is_cuda
+    for model in models:
+        for whole, own in zip(stock.parameters(), model.parameters(), strict=True):
+            if parallelize is with_fsdp2:
+                whole, own = whole.grad.chunk(2)[mesh.get_rank()], own.grad.to_local()
+            else:
+                whole, own = whole.grad, own.grad
+            assert (own - whole).norm() < 1e-5 * whole.norm()
+
+
+def ddp(mesh):
+    train_on_half_of_the_batch(with_ddp, mesh)
+
+
+def fsdp2(mesh):
+    train_on_half_of_the_batch(with_fsdp2, mesh)
+
+
 CHECKS = {
     "cpu": (
         compiled,  # first, so that the rules are registered while it traces
         column_then_row_parallel_layers,
         shards_stay_where_they_are,
         every_placement_gives_the_whole_result,
+        ddp,
+        fsdp2,
     ),
-    "cuda": (column_then_row_parallel_layers,),  # gloo cannot gather GPU tensors
+    "cuda": (column_then_row_parallel_layers, ddp, fsdp2),  # The others need a real gather.
 }
 
 

@@ -11,7 +11,7 @@ from typer.core import TyperCommand
 from .. import __version__
 from ..benchmark.check import WrongResultError
 from ..core import startup
-from . import bench, info, ladder, precompile, report, run, stress, tune
+from . import bench, execute, info, ladder, precompile, report, run, stress, tune
 from .output import one_line
 
 app = typer.Typer(
@@ -49,6 +49,7 @@ for sized in (run.run, ladder.ladder, stress.stress):
     app.command(cls=SizedCommand)(sized)
 for command in (bench.bench, report.report, tune.tune, precompile.precompile, info.info):
     app.command()(command)
+app.command("exec", context_settings=execute.SETTINGS)(execute.execute)
 
 # typer does not export this class, and its releases keep it in different packages.
 UsageError: Any = typer.BadParameter.__base__

@@ -20,7 +20,8 @@ from ..benchmark.tuning import Race
 from ..core.device import AmdDevice, Device, describe
 from ..core.documents import Format
 from ..frontend import api
-from ..selection import tables
+from ..selection import gains, tables
+from ..torch_ops.routing import enabling
 from .info import versions
 from .options import (
     MAX_DRAWN,
@@ -166,7 +167,10 @@ def _finish(races: list[Race], gpu: Device, folder: Path | None, json: Path | No
         free = [race for race in races if race.case.config is None]
         winners = {tuning.normalized(race.case): race.winner for race in free}
         print(f"Saved {len(winners)} winners in {tables.save(folder, gpu, winners)}")
+        ratios = {tuning.normalized(race.case): race.ratio for race in free if race.ratio}
+        gains.save(folder, gpu, ratios)
         api.forget_plans()
+        enabling.forget_routes()
 
 
 def _record(race: Race) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def show_as_aten(a: Tensor, b: Tensor, bias: Tensor | None, multiply: Multiply) 
     """`multiply(a, b, bias)`, reached through `mm`, `addmm` or `bmm`."""
     with _beneath_others(_Multiplier(multiply)), torch._C._DisableAutocast():
         if b.ndim == 2:
-            rows, leading = a.flatten(0, -2), a.shape[:-1]
+            rows, leading = a.flatten(0, -2), tuple(a.shape[:-1])
             result = rows.mm(b.t()) if bias is None else torch.addmm(bias, rows, b.t())
         else:
             batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -52,7 +52,7 @@ class _Multiplier(dispatch.TorchDispatchMode):
 
 @contextmanager
 def _beneath_others(mode: dispatch.TorchDispatchMode) -> Iterator[None]:
-    others = []
+    others: list = []
     while are_watching():
         others.insert(0, dispatch._pop_mode())
     for each in (mode, *others):

@@ -5,6 +5,7 @@ A plain eager call goes straight to `gemm`. Tracers and function transforms get 
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,6 @@ from torch.autograd import forward_ad
 
 from ..frontend import custom_op
 from ..frontend.api import gemm
-from . import modes
 
 # A batch of matrices that share a B runs well as it is once each has this many rows. Below the
 # first, tiles are mostly padding. Below the second, reading a large B again costs more than a copy.
@@ -72,8 +72,11 @@ def _call_op(a: Tensor, b: Tensor, bias: Tensor | None, precision: str | None) -
 
 def _multiply(a: Tensor, b: Tensor, bias: Tensor | None, precision: str | None) -> Tensor:
     """The product alone, with no gradient recorded."""
-    if modes.are_watching():
-        return modes.show_as_aten(a, b, bias, lambda *operands: _launch(*operands, precision))
+    if torch._C._len_torch_dispatch_stack():
+        from . import modes  # It rests on private names, which must not decide the import.
+
+        if modes.are_watching():
+            return modes.show_as_aten(a, b, bias, partial(_launch, precision=precision))
     return _launch(a, b, bias, precision)
 
 
@@ -95,8 +98,8 @@ class _Product(torch.autograd.Function):
         needs_a, needs_b, needs_bias, _ = ctx.needs_input_grad
         of_a, of_b = ctx.layouts
         return (
-            _gradient(grad, b, *of_a, ctx.precision) if needs_a else None,
-            _gradient(grad.transpose(-1, -2), a, *of_b, ctx.precision) if needs_b else None,
+            _gradient(grad, b, of_a, ctx.precision) if needs_a else None,
+            _gradient(grad.transpose(-1, -2), a, of_b, ctx.precision) if needs_b else None,
             grad.sum(tuple(range(grad.ndim - 1))) if needs_bias else None,
             None,
         )
@@ -114,9 +117,10 @@ def _is_transposed(matrix: Tensor) -> bool:
 
 
 def _gradient(
-    grad: Tensor, other: Tensor, shape: torch.Size, transposed: bool, precision: str | None
+    grad: Tensor, other: Tensor, layout: tuple[torch.Size, bool], precision: str | None
 ) -> Tensor:
-    """`grad @ other.conj()`, for an operand of `shape`, laid out as that operand is."""
+    """`grad @ other.conj()`, laid out as the operand whose gradient it is."""
+    shape, transposed = layout
     other = other.conj().transpose(-1, -2)
     if shape[:-2] != grad.shape[:-2]:
         # The operand was broadcast. The sum over its uses becomes part of the product's own sum.
@@ -168,7 +172,7 @@ def _autograd_kernel(a: Tensor, b: Tensor, *others: Any) -> Tensor:
             torch._functorch.utils.enable_single_level_autograd_function(),
             forward_ad._set_fwd_grad_enabled(False),
         ):
-            result = super(torch.autograd.Function, _ProductOfOp).apply(a, b, *terms)  # type: ignore[misc]
+            result = super(torch.autograd.Function, _ProductOfOp).apply(a, b, *terms)
     else:
         with torch._C._AutoDispatchBelowAutograd():
             result = _OP(a, b, *others)

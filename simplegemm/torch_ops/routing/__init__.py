@@ -1,0 +1,1 @@
+"""`enable`: our kernels under PyTorch's own CUDA operators, beneath autograd."""

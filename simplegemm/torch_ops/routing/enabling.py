@@ -1,0 +1,131 @@
+"""`enable`, `disable` and `summary`."""
+
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+
+import torch
+
+from ..autograd import check_precision
+from . import invariant
+from .ledger import LEDGER
+from .operators import OPERATORS
+from .record import Record
+from .router import Router
+
+DISPATCH_KEY = "CUDA"  # also of AMD's GPUs
+
+_lock = threading.RLock()
+_active: tuple[Router, torch.library.Library] | None = None
+# A `with` block in a loop then finds the routes that it made before.
+_shared_router = cache(Router)
+
+
+class Enabled:
+    """At the end of a `with` block, puts back what was in force before `enable`."""
+
+    def __init__(self, before: Router | None) -> None:
+        self._before = before
+
+    def __enter__(self) -> "Enabled":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _switch_to(self._before)
+
+
+def enable(
+    *,
+    batch_invariant: bool = False,
+    record: str | os.PathLike | None = None,
+    precision: str | None = None,
+) -> Enabled:
+    """Run PyTorch's matrix products on our kernels, in every thread, until `disable`.
+
+    With `batch_invariant`, a row of a result has the same bits whatever is multiplied beside it.
+    `record` names a suite file, to which each new problem is added. `precision` is `gemm`'s, for
+    the types that offer it; None follows PyTorch's own settings.
+    """
+    if not isinstance(batch_invariant, bool):
+        raise TypeError(f"batch_invariant is {batch_invariant!r}; pass True or False")
+    if not isinstance(record, str | os.PathLike | None):
+        raise TypeError(f"record is {record!r}; pass the path of a CSV file to write, or None")
+    check_precision(precision)
+    if record is None:
+        router = _shared_router(batch_invariant, precision)
+    else:
+        router = Router(batch_invariant, precision, Record(record))
+    with _lock:
+        if (before := _active and _active[0]) is None:
+            LEDGER.reset()
+        _switch_to(router)
+    return Enabled(before)
+
+
+def disable() -> None:
+    """Give the products back to PyTorch's kernels."""
+    _switch_to(None)
+
+
+def summary() -> None:
+    """Print what has run where since `enable`, and why."""
+    print(LEDGER)
+    if not LEDGER.calls_by_reason() and not torch.cuda.is_available():
+        print("PyTorch finds no GPU, and products on the CPU stay its own.")
+
+
+def forget_routes() -> None:
+    """Make the next `enable` decide afresh, after a tuning table has changed."""
+    _shared_router.cache_clear()
+
+
+def _switch_to(router: Router | None) -> None:
+    global _active
+    with _lock:
+        if _active:
+            _active[1]._destroy()  # which puts back the kernels that it replaced
+            _active = None
+        if router:
+            _active = router, _install(router)
+
+
+def _install(router: Router) -> torch.library.Library:
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for name in OPERATORS:
+            # A build for CPUs has none of these, and older releases lack some.
+            if _has_kernel(name):
+                kernel = router.kernel_for(name, _stock_kernel(name))
+                _hide_from_dynamo(kernel)
+                library.impl(name, kernel, DISPATCH_KEY, with_keyset=True, allow_override=True)
+        if router.batch_invariant and _has_kernel("mm"):
+            for function in (invariant.mv, invariant.linear):
+                _hide_from_dynamo(function)
+            mv = partial(invariant.mv, _stock_kernel("mv"))
+            library.impl("mv", mv, DISPATCH_KEY, with_keyset=True, allow_override=True)
+            for key in (DISPATCH_KEY, f"Autograd{DISPATCH_KEY}"):
+                library.impl("linear", invariant.linear, key, allow_override=True)
+    return library
+
+
+def _has_kernel(name: str) -> bool:
+    operator = f"aten::{name}"
+    exists = torch._C._dispatch_has_kernel(operator)
+    return exists and torch._C._dispatch_has_kernel_for_dispatch_key(operator, DISPATCH_KEY)
+
+
+def _stock_kernel(name: str) -> object:
+    return torch.library.get_kernel(f"aten::{name}", DISPATCH_KEY)
+
+
+def _hide_from_dynamo(function: Callable) -> None:
+    """At a graph break, torch.compile would try to compile the kernel itself.
+
+    `torch.compiler.disable` does the same, but at a cost in each call.
+    """
+    eval_frame = torch._C._dynamo.eval_frame
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))

@@ -34,7 +34,7 @@ def _panels(results: Results) -> Figure:
     groups = list(results.by_class())
     across = min(2, len(groups))
     down = math.ceil(len(groups) / across)
-    figure = Figure(figsize=(10, 0.8 + 3.4 * down), layout="constrained")
+    figure = Figure(figsize=(11, 0.8 + 3.6 * down), layout="constrained")
     for place, group in enumerate(groups, start=1):
         _population(figure.add_subplot(down, across, place), results, group)
     figure.supxlabel(f"{results.peer}'s time for the shape (µs)", size="medium")
@@ -59,7 +59,10 @@ def _population(axes: Axes, results: Results, group: str) -> None:
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.grid(alpha=0.3)
-    axes.legend(fontsize="small")
+    below: dict = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.08)}  # where it hides no loss
+    axes.legend(
+        fontsize="small", ncols=2, frameon=False, columnspacing=0.8, handletextpad=0, **below
+    )
 
 
 def _bars(results: Results) -> Figure:

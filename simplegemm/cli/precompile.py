@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from typing import Annotated
 
 import torch
 import typer
 
+from ..benchmark import suite
 from ..benchmark.cases import LAYOUTS, Case
 from ..benchmark.populations import DEFAULT_COUNT
 from ..core.device import AmdDevice, Device, describe, for_target
@@ -56,6 +58,10 @@ def precompile(
             "--epilogue", metavar="TERMS", help="Besides the plain product: beta, bias+gelu, ..."
         ),
     ] = None,
+    suite_file: Annotated[
+        Path | None,
+        typer.Option("--suite", metavar="FILE", help="Only the kernels of this suite's rows."),
+    ] = None,
     populations: Populations = None,
     seed: Seed = 0,
     count: Count = DEFAULT_COUNT,
@@ -82,10 +88,12 @@ def precompile(
         for case, epilogue in product(drawn(populations, seed, count, example), terms)
         if case.layout in layouts
     ]
+    cases += [row.case for row in suite.read(suite_file) if row.case] if suite_file else []
+    is_listed = bool(populations or suite_file)
     if isinstance(device, AmdDevice):
-        _for_amd(device, cases if populations else _amd_examples(examples, layouts, terms), jobs)
+        _for_amd(device, cases if is_listed else _amd_examples(examples, layouts, terms), jobs)
         return
-    if populations:
+    if is_listed:
         specs = specs_of(make_plan(case.problem(), device, case.config) for case in cases)
     else:
         specs = _every_spec(device, examples, layouts, terms)

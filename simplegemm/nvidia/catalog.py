@@ -1,22 +1,22 @@
 """Every kernel that selection can ask for, so that a cache can be filled ahead of time."""
 
 from collections.abc import Iterable
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 from ..configs import Config, family_of
 from ..core import epilogue as core
 from ..core.device import Device
 from ..core.dtypes import FP32, DType, Precision
-from ..core.operand import Operand
+from ..core.operand import VECTOR_BYTES, Operand
 from ..core.problem import Problem
 from ..kernels.interface import Spec
 from ..selection import candidates
 from .planner import epilogue_alone, launches, product_of, simplified
 
-# Few tiles and a long K admit every way of splitting. Odd sizes add the unaligned paths, and few
-# rows the complex product that swaps its operands.
-EXAMPLE_SIZES = ((64, 64, 8192), (63, 63, 8191), (16, 64, 8192))
+# Few tiles and a long K admit every way of splitting, and few rows add the complex product that
+# swaps its operands. A size of 1 changes the layout.
+EXAMPLE_SIZES = tuple(product((1, 16, 64), (1, 64), (1, 8192)))
 
 
 class Epilogue(NamedTuple):
@@ -40,28 +40,45 @@ def specs(
     b_dtype: DType | None = None,
 ) -> list[Spec]:
     """For calls of any size, batch and alignment whose C is row-major."""
-    found: list[Spec] = []
-    family = config or family_of(device)
+    examples = []
     b_scales = (False, True) if scales == "row" else (False,)  # B's may be one for all of its rows
-    for layout, epilogue, by_row, (m, n, k) in product(layouts, epilogues, b_scales, EXAMPLE_SIZES):
-        a = _dense(dtype, m, k, "A", layout[0] == "k")
-        b = _dense(b_dtype or dtype, n, k, "B", layout[1] == "k")
-        bias = Operand(out_dtype, (m, n), (0, 1), (), 16, "bias") if epilogue.bias else None
+    choices = product(layouts, epilogues, b_scales, EXAMPLE_SIZES, (True, False))
+    for layout, epilogue, by_row, (m, n, k), is_aligned in choices:
+        bias = _dense(out_dtype, (1, n), "bias")._replace(shape=(m, n)) if epilogue.bias else None
         beta = core.Scalar.BETA if epilogue.beta else core.Scalar.ZERO
-        example = Problem(
-            batch=(),
-            a=a._replace(scale=_dense(FP32, m, 1, "scale_a") if scales else None),
-            b=b._replace(scale=_dense(FP32, n, 1, "scale_b") if by_row else None),
-            c=_dense(out_dtype, m, n, "C"),
-            epilogue=core.Epilogue(core.Scalar.ALPHA, beta, epilogue.activation, bias),
-            precision=Precision.named(precision),
-        )
-        problem, _ = simplified(example)
-        for candidate in candidates(product_of(problem), device, family):
-            found += [step.spec for step in launches(problem, candidate, device)[0]]
-        found.append(epilogue_alone(problem, family, device).spec)
-    return list(dict.fromkeys(found))
+        terms = core.Epilogue(core.Scalar.ALPHA, beta, epilogue.activation, bias)
+        for a, b, c in product(
+            _placements(dtype, (m, k), "A", layout[0] == "k", is_aligned),
+            _placements(b_dtype or dtype, (n, k), "B", layout[1] == "k", is_aligned),
+            _placements(out_dtype, (m, n), "C", True, is_aligned),
+        ):
+            a = a._replace(scale=_dense(FP32, (m, 1), "scale_a") if scales else None)
+            b = b._replace(scale=_dense(FP32, (n, 1), "scale_b") if by_row else None)
+            examples.append(simplified(Problem((), a, b, c, terms, Precision.named(precision)))[0])
+    family = config or family_of(device)
+    found = (_of_every_candidate(each, device, family) for each in dict.fromkeys(examples))
+    return list(dict.fromkeys(chain.from_iterable(found)))
 
 
-def _dense(dtype: DType, rows: int, columns: int, at: str, row_major: bool = True) -> Operand:
-    return Operand(dtype, (rows, columns), (columns, 1) if row_major else (1, rows), (), 16, at)
+def _of_every_candidate(problem: Problem, device: Device, family: Config) -> list[Spec]:
+    configs = candidates(product_of(problem), device, family)
+    distinct = {(each.compiled, each.splits_through_workspace): each for each in configs}
+    steps = [step for each in distinct.values() for step in launches(problem, each, device)[0]]
+    return [step.spec for step in (*steps, epilogue_alone(problem, family, device))]
+
+
+def _placements(
+    dtype: DType, shape: tuple[int, int], at: str, row_major: bool, is_aligned: bool
+) -> list[Operand]:
+    """A single column counts as column-major, unless it is one of a wider matrix."""
+    if not row_major:
+        return [each.transposed for each in _placements(dtype, shape[::-1], at, True, is_aligned)]
+    dense = _dense(dtype, shape, at)._replace(alignment=VECTOR_BYTES if is_aligned else 1)
+    return (
+        [dense, dense._replace(strides=(VECTOR_BYTES, 0))] if dense.strides == (1, 0) else [dense]
+    )
+
+
+def _dense(dtype: DType, shape: tuple[int, int], at: str) -> Operand:
+    rows, columns = shape
+    return Operand(dtype, shape, (columns * (rows > 1), int(columns > 1)), (), VECTOR_BYTES, at)

@@ -1,4 +1,9 @@
+import os
+
 from hypothesis import settings
+
+# Parallel tests leave no core spare.
+os.environ.setdefault("SIMPLEGEMM_COMPILE_AHEAD", "0")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

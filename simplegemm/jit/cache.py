@@ -5,10 +5,11 @@ import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 Loaded = TypeVar("Loaded")
@@ -65,6 +66,15 @@ def fetch(
         with tempfile.TemporaryDirectory() as scratch:
             return load(_publish(Path(scratch), suffix, contents or build()))
     return load(path)
+
+
+def fill(key: str, suffix: str, build: Callable[[], bytes]) -> None:
+    """Build the entry for `key`, unless it is there or another process is building it."""
+    entry = _entry(key)
+    entry.mkdir(parents=True, exist_ok=True)
+    with suppress(Timeout), FileLock(entry / "lock", timeout=0):
+        if _find_intact(entry, suffix) is None:
+            _publish(entry, suffix, build())
 
 
 class _BuildError(Exception):

@@ -4,6 +4,7 @@
 pickled function and, if the sender wants the result, a pipe for it.
 """
 
+import gc
 import os
 import pickle
 import select
@@ -30,6 +31,7 @@ def main() -> None:
     threading.Thread(target=stop_on_hang_up, args=(program,), daemon=True).start()
     with suppress(Exception):  # Each job then meets the same error, and reports it.
         import_compiler()
+    gc.freeze()  # A job's collector would otherwise touch, and so copy, all that was imported.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system reaps the finished jobs.
     while wait_for(program, select.POLLIN, IDLE_SECONDS):
         job, replies, _, _ = socket.recv_fds(program, MAX_JOB_BYTES, 1)

@@ -1,12 +1,14 @@
 """`gemm` and `plan`."""
 
+import warnings
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
 from ..configs import Config
 from ..core.plans import Plan
+from ..core.private_torch import runs_while_tracing
 from . import calls, custom_op, eager
 from .calls import forget_plans, make_plan
 from .operands import Options, check_scalar
@@ -40,6 +42,11 @@ def gemm(
     arrays = (A, B, C, bias, scale_a, scale_b)  # in the order of `roles.ROLES`
     alpha, beta = check_scalar("alpha", alpha), check_scalar("beta", beta)
     options = (alpha != 0, beta != 0, activation, out_dtype, precision, config, batch_invariant)
+    if is_grad_enabled():
+        for array in arrays:
+            if array is not None and getattr(array, "requires_grad", False):
+                _warn_of_lost_gradients()
+                break
     if is_dynamo_compiling() and isinstance(A, Tensor):
         return custom_op.call(arrays, alpha, beta, Options(*options))
     if (result := calls.repeat(arrays, alpha, beta, options)) is not None:
@@ -68,3 +75,12 @@ def plan(
     alpha, beta = check_scalar("alpha", alpha), check_scalar("beta", beta)
     options = (alpha != 0, beta != 0, activation, out_dtype, precision, config, batch_invariant)
     return eager.plan((A, B, C, bias, scale_a, scale_b), alpha, beta, Options(*options))
+
+
+@runs_while_tracing  # torch.compile would break its graph at a warning.
+def _warn_of_lost_gradients() -> None:
+    warnings.warn(
+        "an input of simplegemm.gemm requires a gradient, but gemm records none. Use "
+        "simplegemm.linear or simplegemm.matmul, or call gemm under torch.no_grad().",
+        stacklevel=3,
+    )

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import configs
+from ..core import private_torch
 from ..core.roles import VECTORS
 from . import calls, eager, operands
 from .operands import Options
@@ -24,7 +25,7 @@ def is_needed(given: tuple) -> bool:
     tensors = [each for each in given if each is not None]
     if not all(isinstance(each, Tensor) and not each.is_nested for each in tensors):
         return False
-    is_watched = torch._C._len_torch_dispatch_stack() > 0 or torch.jit.is_tracing()
+    is_watched = private_torch.count_dispatch_modes() > 0 or torch.jit.is_tracing()
     return is_watched or any(
         type(each).__torch_dispatch__ is not Tensor.__torch_dispatch__ for each in tensors
     )

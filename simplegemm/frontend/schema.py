@@ -1,5 +1,7 @@
 """Declares `torch.ops.simplegemm`. `custom_op` implements the ops, and `sharding` divides them."""
 
+import re
+
 import torch
 
 from ..core.roles import VECTORS
@@ -12,12 +14,12 @@ _FIRST = (
     "Scalar alpha=1"
 )
 _LATER = ", ".join(["bool batch_invariant=False", *(f"Tensor? {x}=None" for x in VECTORS[3:])])
+_OF_GEMM, _OF_GEMM_INTO = f"{_FIRST}, {_LATER}", f"{_FIRST}, Scalar beta=0, {_LATER}"
 
 library = torch.library.Library("simplegemm", "DEF")
-library.define(f"gemm({_FIRST}, {_LATER}) -> Tensor")
-library.define(f"gemm_into(Tensor(c!) c, {_FIRST}, Scalar beta=0, {_LATER}) -> ()")
+library.define(f"gemm({_OF_GEMM}) -> Tensor")
+library.define(f"gemm_into(Tensor(c!) c, {_OF_GEMM_INTO}) -> ()")
 
 GEMM, GEMM_INTO = torch.ops.simplegemm.gemm.default, torch.ops.simplegemm.gemm_into.default
-# The arguments after A and B.
-NAMES = tuple(each.name for each in GEMM._schema.arguments)[2:]
-INTO_NAMES = tuple(each.name for each in GEMM_INTO._schema.arguments)[3:]
+# The arguments after A and B, which are those with a default.
+NAMES, INTO_NAMES = (tuple(re.findall(r"(\w+)=", each)) for each in (_OF_GEMM, _OF_GEMM_INTO))

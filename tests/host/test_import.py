@@ -4,6 +4,9 @@ import sys
 SCRIPT = """
 import os, sys, torch
 
+# PyTorch itself imports pynvml where it is installed.
+ONLY_FOR_COMMANDS = {"bs4", "matplotlib", "psutil", "pynvml", "rich", "typer"} - set(sys.modules)
+
 def refuse():
     raise AssertionError("importing asked for a GPU")
 
@@ -13,11 +16,11 @@ import simplegemm
 torch.cuda.is_available = asks
 
 assert not torch.cuda.is_initialized()
-assert not {"cutlass", "tvm_ffi", "typer", "matplotlib"} & set(sys.modules)
+assert not {"cutlass", "tvm_ffi"} & set(sys.modules)
 
 if os.fork() == 0:
     a = torch.ones(8, 8, dtype=torch.float16)
-    print(simplegemm.gemm(a, a).sum().item(), flush=True)
+    print(simplegemm.gemm(a, a).sum().item(), *ONLY_FOR_COMMANDS & set(sys.modules), flush=True)
     os._exit(0)
 os.wait()
 """

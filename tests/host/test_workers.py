@@ -49,7 +49,7 @@ is_compiling = False
 watcher.join()
 assert state() == before
 assert seen and all(each[:2] + each[3:] == before[:2] + before[3:] for each in seen)
-assert not {"cutlass", "jax"} & set(sys.modules)
+assert not {"cutlass", "jax", "matplotlib", "psutil", "rich", "typer"} & set(sys.modules)
 print("the end")
 """
 

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -71,6 +72,22 @@ def test_a_product_in_parts_equals_the_whole(shape, monkeypatch):
     api.forget_plans()
     c = checked_gemm(a, b, random(batch, *sizes[:2], dtype=C128).conj(), **terms)
     assert str(simplegemm.plan(a, b, c, **terms)).count("expand B") > 1
+
+
+@pytest.mark.parametrize("dtype", [C64, C128], ids=str)
+@pytest.mark.parametrize("side", range(2), ids=list("AB"))
+@pytest.mark.parametrize("rows, strides", [(1, (1, 64, 1)), (5, (1, 1, 1)), (5, (2, 1, 3))])
+def test_a_conjugated_operand_that_overlaps_itself(dtype, side, rows, strides):
+    """Against NumPy's product of dense copies: PyTorch's `bmm` on a GPU is no reference here."""
+    pair = list(operands(7, 7, 64, dtype, batch=(4,)))
+    memory = random(512, dtype=dtype)
+    pair[side] = memory.as_strided((4, rows, 64), strides).conj()
+    exact = [each.cpu().resolve_conj().numpy().astype(complex) for each in (pair[1 - side], memory)]
+    byte_strides = [exact[1].itemsize * stride for stride in strides]
+    overlapping = np.lib.stride_tricks.as_strided(exact[1], (4, rows, 64), byte_strides).conj()
+    a, b = (exact[0], overlapping) if side else (overlapping, exact[0])
+    error = abs(simplegemm.gemm(*pair).cpu().numpy() - a @ b.mT)
+    assert (error <= 4 * 64 * dtype.rounding * (abs(a) @ abs(b).mT)).all()
 
 
 def test_a_real_alpha_keeps_an_infinity():

@@ -1,6 +1,5 @@
 """Between the caller's arrays (torch, NumPy, DLPack; host or GPU) and torch tensors on a GPU."""
 
-import sys
 import warnings
 from typing import Any
 
@@ -9,15 +8,16 @@ import torch
 from torch import Tensor
 
 from ..core.dtypes import DType
+from ..core.private_torch import is_zero_tensor
 from ..core.roles import ROLES
+from . import dlpack
+from .storage import check_storage
 
 Tensors = dict[str, Tensor]  # those that a call gave, by role
 
 
 def as_tensors(A: Any, B: Any, C: Any, *others: Any) -> Tensors:
     """Views of the same memory, except for negative strides, which torch lacks."""
-    if isinstance(C, np.ndarray) and not C.flags.writeable:
-        raise ValueError("C is read-only; pass a writable array, or None")
     if type(C).__module__.startswith("jax"):
         raise TypeError("C is a JAX array, which cannot be written; pass None and use the result")
     given = zip(ROLES, (A, B, C, *others), strict=False)
@@ -30,14 +30,22 @@ def as_tensors(A: Any, B: Any, C: Any, *others: Any) -> Tensors:
 
 def _as_tensor(name: str, array: Any) -> Tensor:
     if isinstance(array, Tensor):
-        if array.layout != torch.strided or array.is_nested:
-            raise TypeError(f"{name} is a sparse or nested tensor; pass a dense one")
-        if torch._C._functorch.is_functorch_wrapped_tensor(array):
-            raise TypeError(f"{name} is inside a torch.func transform; call gemm outside it")
-        return array.resolve_neg()
+        return _materialized(name, array)
     if backwards := _backward_axes(array):
         return _view(name, _reverse(array, backwards)).flip(backwards)
     return _view(name, array)
+
+
+def _materialized(name: str, tensor: Tensor) -> Tensor:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} is a sparse or nested tensor; pass a dense one")
+    if is_zero_tensor(tensor):  # Autograd passes these for gradients that it knows to be zero.
+        if name == "C":
+            raise ValueError("C is an immutable zero tensor; pass torch.zeros, or None")
+        return tensor.clone()
+    if tensor.is_neg():  # The copy would read it before the call is checked.
+        check_storage(name, tensor)
+    return tensor.resolve_neg()
 
 
 def _view(name: str, array: Any) -> Tensor:
@@ -45,19 +53,25 @@ def _view(name: str, array: Any) -> Tensor:
         kind = type(array).__name__
         raise TypeError(f"{name} is a {kind}; pass a torch tensor, a NumPy array or a DLPack array")
     try:
-        if not isinstance(array, np.ndarray):
-            return torch.from_dlpack(array)
-        # NumPy has bf16 and fp8 only through ml_dtypes, which torch does not read: pass the bits.
-        dtype = getattr(torch, array.dtype.name)
-        if dtype.is_complex:
-            bits = array
-        else:
-            bits = array.view(np.dtype(f"i{array.itemsize}").newbyteorder(array.dtype.byteorder))
-        with warnings.catch_warnings(action="ignore"):  # torch warns of read-only arrays
-            return torch.from_numpy(bits).view(dtype)
+        view = _view_of_numpy if isinstance(array, np.ndarray) else dlpack.view
+        tensor, is_writable = view(array)
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         dtype = getattr(array, "dtype", "unknown")
         raise TypeError(f"{name}, of type {dtype}, cannot be used as a tensor: {error}") from None
+    if name == "C" and not is_writable:
+        raise ValueError("C is read-only; pass a writable array, or None")
+    return tensor
+
+
+def _view_of_numpy(array: np.ndarray) -> tuple[Tensor, bool]:
+    """NumPy has bf16 and fp8 only through ml_dtypes, which torch does not read: pass the bits."""
+    dtype = getattr(torch, array.dtype.name)
+    if dtype.is_complex:
+        bits = array
+    else:
+        bits = array.view(np.dtype(f"i{array.itemsize}").newbyteorder(array.dtype.byteorder))
+    with warnings.catch_warnings(action="ignore"):  # torch warns of read-only arrays
+        return torch.from_numpy(bits).view(dtype), array.flags.writeable
 
 
 def _backward_axes(array: Any) -> list[int]:
@@ -90,19 +104,21 @@ def check_result_type(A: Any, C: Any, dtype: DType) -> None:
             raise TypeError(f"NumPy has no {dtype}; import ml_dtypes, or pass out_dtype") from None
 
 
-def deliver(result: Tensor, A: Any, C: Any, tensors: Tensors) -> Any:
+def deliver(result: Tensor, arrays: tuple, tensors: Tensors) -> Any:
     """Put the result into the caller's C, or into a new array of A's kind."""
-    if C is None:
-        return _as_kind_of(A, result.to(tensors["A"].device))
+    A, C, device = arrays[0], arrays[2], tensors["A"].device
     with torch.no_grad():
-        if backwards := _backward_axes(C):
+        if C is None:
+            C = _as_kind_of(A, result.to(device))
+        elif backwards := _backward_axes(C):
             _view("C", _reverse(C, backwards)).copy_(result.flip(backwards))
         elif isinstance(C, Tensor):
             C.copy_(result)
         elif result is not tensors["C"]:
             tensors["C"].copy_(result)
-    if tensors["A"].is_cuda:
-        _as_kind_of(C, result)  # DLPack's handshake makes the library's own stream wait for ours
+    if tensors["A"].is_cuda:  # Inputs count too: their library may overwrite or free them next.
+        foreign = (each for each in arrays if not isinstance(each, Tensor | None))
+        dlpack.make_libraries_wait(foreign, device)
     return C
 
 
@@ -114,10 +130,7 @@ def _as_kind_of(array: Any, tensor: Tensor) -> Any:
             return tensor.numpy()
         bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
         return bits.numpy().view(_numpy_dtype(tensor.dtype))
-    if hasattr(array, "__array_namespace__"):
-        return array.__array_namespace__().from_dlpack(tensor)
-    library = sys.modules.get(type(array).__module__.partition(".")[0])
-    return getattr(library, "from_dlpack", lambda result: result)(tensor)
+    return dlpack.as_kind_of(array, tensor)
 
 
 def _numpy_dtype(dtype: torch.dtype) -> np.dtype:

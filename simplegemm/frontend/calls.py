@@ -1,26 +1,25 @@
 """Plans made ready for tensors of one shape, stride and alignment: the path of a repeated call."""
 
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import torch
 from torch import Tensor
 
-# What torch.compile's own launch code uses. Either takes a quarter of the time of the public way.
-from torch._C._dynamo.guards import TensorGuards, _empty_strided_cuda  # type: ignore[attr-defined]
-
 from .. import hip, nvidia
 from ..configs import Config
+from ..core import private_torch
 from ..core.device import describe
 from ..core.dtypes import INT32
 from ..core.operand import VECTOR_BYTES
 from ..core.plans import Launcher, Plan
+from ..core.private_torch import guard
 from ..core.problem import Problem
 from ..core.roles import BUFFERS, ROLES, WORKSPACE
+from ..selection.measured import warn_if_unmeasured
 from .arrays import Tensors, as_tensors
 from .operands import Options, check_coefficients
 from .overlap import Footprint, check_no_overlap
+from .storage import LARGEST_OFFSET, is_readable
 
 MAX_REMEMBERED_SHAPES = 16384
 MAX_CALLS_PER_SHAPE = 16  # they differ in type, strides or alignment, and are tried in turn
@@ -77,13 +76,10 @@ def _key(arrays: tuple, alpha: complex, beta: complex, options: tuple) -> tuple:
 def bind(problem: Problem, device_index: int, config: Config | None) -> tuple[Plan, Launcher]:
     """Shared by calls that differ only to PyTorch: with and without gradients, for example."""
     made = make_plan(problem, device_index, config)
+    device = describe(device_index)
+    warn_if_unmeasured(device)
+    nvidia.compile_ahead(made, device, config)
     return made, made.bind()
-
-
-def guard(tensor: Tensor) -> Callable[[Any], bool]:
-    """Tests for the same class, type, device, shape, strides, and lazy conjugation or negation."""
-    make: Any = TensorGuards  # its published signature lacks the tensors
-    return make(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
 class Call:
@@ -111,23 +107,25 @@ class Call:
             tensor = tensors[at]
             if not matches(tensor) or (address := tensor.data_ptr()) % VECTOR_BYTES != misalignment:
                 return None
+            if address < LARGEST_OFFSET and not is_readable(tensor):
+                return None
             addresses[at] = address
-        if torch._C._cuda_getDevice() != self.device_index:
+        if private_torch.current_device() != self.device_index:
             with torch.cuda.device(self.device_index):
                 return self.attempt(tensors, alpha, beta)
         if self.is_exact:
             check_coefficients(self.output, alpha, beta)
         if self.workspace_bytes:
             # Freed on return: torch's allocator reuses it only later in this stream or graph.
-            workspace = _empty_strided_cuda((self.workspace_bytes,), (1,), torch.uint8)
+            workspace = private_torch.empty_on_gpu((self.workspace_bytes,), (1,), torch.uint8)
             addresses[AT_WORKSPACE] = workspace.data_ptr()
         if (c := tensors[AT_C]) is None:
-            c = _empty_strided_cuda(*self.new_c)
+            c = private_torch.empty_on_gpu(*self.new_c)
             addresses[AT_C] = c.data_ptr()
         else:
             for buffer, span in self.input_spans:
                 if -self.c_span < addresses[AT_C] - addresses[buffer] < span:
                     check_no_overlap(as_tensors(*tensors))
-            torch._C._increment_version((c,))  # as any in-place operation does
-        self.launch(addresses, alpha, beta, torch._C._cuda_getCurrentRawStream(self.device_index))
+            private_torch.increment_versions((c,))  # as any in-place operation does
+        self.launch(addresses, alpha, beta, private_torch.current_stream(self.device_index))
         return c

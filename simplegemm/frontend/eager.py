@@ -14,8 +14,7 @@ from .overlap import check_no_overlap
 def run(arrays: tuple, alpha: complex, beta: complex, options: Options) -> object:
     tensors = as_tensors(*arrays)
     problem = checked(tensors, alpha, beta, options)
-    A, C = arrays[0], arrays[2]
-    check_result_type(A, C, problem.c.dtype)
+    check_result_type(arrays[0], arrays[2], problem.c.dtype)
     if tensors["A"].is_cuda:
         result = calls.first(problem, tensors, alpha, beta, options)
         if all(tensors.get(name) is array for name, array in zip(ROLES, arrays, strict=True)):
@@ -25,7 +24,7 @@ def run(arrays: tuple, alpha: complex, beta: complex, options: Options) -> objec
         result = calls.first(checked(on_gpu, alpha, beta, options), on_gpu, alpha, beta, options)
     else:
         result = reference.gemm(problem, tensors, alpha, beta)
-    return deliver(result, A, C, tensors)
+    return deliver(result, arrays, tensors)
 
 
 def plan(arrays: tuple, alpha: complex, beta: complex, options: Options) -> Plan:

@@ -17,6 +17,7 @@ from ..core.problem import MAX_SIZE, Problem
 from ..core.roles import ROLES, VECTORS
 from .arrays import Tensors
 from .overlap import Footprint, overlaps_itself
+from .storage import check_storage
 
 
 class Options(NamedTuple):
@@ -125,6 +126,7 @@ def check_placement(tensors: Tensors) -> None:
             raise ValueError(
                 f"{name} is on {tensor.device} but A is on {device}; put them on one device"
             )
+        check_storage(name, tensor)
         if tensor.data_ptr() % tensor.dtype.to_real().itemsize:
             raise ValueError(f"{name} starts in the middle of an element; pass a copy of it")
 

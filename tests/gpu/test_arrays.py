@@ -10,6 +10,8 @@ from simplegemm.frontend import reference
 
 from .harness import operands, random
 
+SLEEP_CYCLES = 100_000_000
+
 
 @pytest.fixture(autouse=True)
 def no_reference_path(monkeypatch):
@@ -49,7 +51,7 @@ def test_cupy_arrays_stay_in_order_with_cupy_s_stream():
     with cupy.cuda.Stream(non_blocking=True) as stream:
         theirs, given = cupy.zeros((40, 64), cupy.float16), cupy.zeros((40, 48), cupy.float16)
         with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
-            torch.cuda._sleep(100_000_000)  # A is not ready when gemm is called
+            torch.cuda._sleep(SLEEP_CYCLES)  # A is not ready when gemm is called
             torch.from_dlpack(theirs).copy_(a)
         new = gemm(theirs, cupy.from_dlpack(b))
         assert gemm(theirs, cupy.from_dlpack(b), given) is given
@@ -57,6 +59,38 @@ def test_cupy_arrays_stay_in_order_with_cupy_s_stream():
         results = [each.get() for each in (given, new)]
     for result in results:
         check(torch.from_numpy(result).cuda(), a, b)
+
+
+@pytest.mark.parametrize("is_per_thread", [False, True])
+def test_cupy_waits_before_it_overwrites_an_input_of_a_tensor_s_product(is_per_thread):
+    cupy = pytest.importorskip("cupy")
+    a, b = operands(40, 48, 64)
+    c = gemm(a, b).zero_()
+    with cupy.cuda.Stream.ptds if is_per_thread else cupy.cuda.Stream(non_blocking=True):
+        theirs = cupy.asarray(a.cpu().numpy())
+        theirs.copy().fill(1)  # so that CuPy has compiled it
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(SLEEP_CYCLES)
+            gemm(theirs, b, c)
+            new = gemm(theirs, b).get()
+            torch.cuda._sleep(SLEEP_CYCLES)
+            gemm(theirs, b, c)
+        theirs.fill(1)
+    torch.cuda.synchronize()
+    check(c, a, b)
+    check(torch.from_numpy(new).cuda(), a, b)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_cupy_arrays_on_a_gpu_that_is_not_current():
+    cupy = pytest.importorskip("cupy")
+    a, b = operands(40, 48, 64)
+    with cupy.cuda.Device(1):
+        theirs = [cupy.asarray(each.cpu().numpy()) for each in (a, b)]
+    c = gemm(*theirs)
+    assert c.device.id == 1 and torch.cuda.current_device() == 0
+    check(torch.from_numpy(c.get()).cuda(), a, b)
 
 
 def test_jax_arrays_give_a_jax_array_and_cannot_be_written(monkeypatch):

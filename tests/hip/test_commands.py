@@ -11,9 +11,9 @@ from simplegemm import cli, hip
 from simplegemm.benchmark.cases import Case
 from simplegemm.benchmark.check import check
 from simplegemm.configs import Gfx942
-from simplegemm.core import device
+from simplegemm.core import device, private_torch
 from simplegemm.core.dtypes import BF16
-from simplegemm.frontend import api, calls
+from simplegemm.frontend import api
 from simplegemm.hip import library
 
 from .harness import STREAM, span
@@ -52,8 +52,8 @@ def rocm_torch(monkeypatch):
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     monkeypatch.setattr(torch.version, "hip", "7.0")
-    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: STREAM, raising=False)
+    monkeypatch.setattr(private_torch, "current_device", lambda: 0)
+    monkeypatch.setattr(private_torch, "current_stream", lambda index: STREAM)
     api.forget_plans()
     device.describe.cache_clear()
     yield
@@ -79,7 +79,7 @@ def card(gpu, rocm_torch, monkeypatch):
 
     monkeypatch.setattr(torch, "empty", allocate)
     monkeypatch.setattr(
-        calls, "_empty_strided_cuda", lambda shape, strides, dtype: allocate(shape, dtype=dtype)
+        private_torch, "empty_on_gpu", lambda shape, strides, dtype: allocate(shape, dtype=dtype)
     )
     monkeypatch.setattr(Case, "operands", partialmethod(on_the_host))
     return gpu

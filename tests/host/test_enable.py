@@ -15,6 +15,7 @@ import simplegemm
 from simplegemm import nvidia
 from simplegemm.benchmark import suite, tuning
 from simplegemm.benchmark.cases import Case
+from simplegemm.core import private_torch
 from simplegemm.core.device import Device, for_target
 from simplegemm.core.dtypes import BF16
 from simplegemm.core.roles import BUFFERS
@@ -69,9 +70,9 @@ def launched(monkeypatch):
     monkeypatch.setattr(enabling, "DISPATCH_KEY", "CPU")
     monkeypatch.setattr(router, "describe", lambda index: H100)
     monkeypatch.setattr(calls, "bind", bind)
-    monkeypatch.setattr(calls, "_empty_strided_cuda", new)
-    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: -1, raising=False)
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 0, raising=False)
+    monkeypatch.setattr(private_torch, "empty_on_gpu", new)
+    monkeypatch.setattr(private_torch, "current_device", lambda: -1)
+    monkeypatch.setattr(private_torch, "current_stream", lambda index: 0)
     enabling.forget_routes()
     yield problems
     simplegemm.disable()

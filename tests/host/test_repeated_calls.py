@@ -1,9 +1,13 @@
 """A remembered call serves only tensors that its plan is right for. Launches are recorded."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from simplegemm import gemm
+from simplegemm.core import private_torch
+from simplegemm.core.device import for_target
 from simplegemm.core.plans import Plan
 from simplegemm.core.roles import BUFFERS
 from simplegemm.frontend import api, calls, eager
@@ -33,8 +37,9 @@ class Recorder:
 def recorder(monkeypatch):
     recorder = Recorder()
     monkeypatch.setattr(calls, "make_plan", recorder.make_plan)
-    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 5, raising=False)
+    monkeypatch.setattr(calls, "describe", lambda index: replace(for_target("sm_90"), name="H100"))
+    monkeypatch.setattr(private_torch, "current_device", lambda: 0)
+    monkeypatch.setattr(private_torch, "current_stream", lambda index: 5)
     api.forget_plans()
     yield recorder
     api.forget_plans()

@@ -2,8 +2,13 @@ import warnings
 from dataclasses import replace
 
 import pytest
+import torch
 
+from simplegemm.benchmark.cases import Case
 from simplegemm.core.device import for_target
+from simplegemm.core.dtypes import FP16
+from simplegemm.frontend import calls
+from simplegemm.jit import kernels
 from simplegemm.selection import measured, tables
 
 
@@ -40,3 +45,10 @@ def test_any_other_says_once_how_to_measure_it(name, target, is_blackwell):
 def test_a_gpu_that_the_user_has_tuned_says_nothing():
     tables.save(tables.user_folder(), replace(for_target("sm_89"), name="NVIDIA L4"), {})
     assert warnings_for("NVIDIA L4", "sm_89") == []
+
+
+def test_the_first_product_on_such_a_gpu_warns(monkeypatch, gpu):
+    torch.cuda.get_device_properties(0).name = "Fake H20"
+    monkeypatch.setattr(kernels, "get", lambda *_: None)
+    with pytest.warns(measured.UnmeasuredGpuWarning, match="Fake H20"):
+        calls.bind.__wrapped__(Case(FP16, 64, 64, 64).problem(), 0, None)

@@ -77,9 +77,11 @@ class Gfx(Config):
 
     def orient(self, problem: Problem) -> Problem:
         """The problem or its transpose, whichever this instance runs."""
+        if problem.batch_invariant:
+            return problem
         if self.instance == "skinny":
             return problem if problem.m <= problem.n else swap(problem)
-        return with_row_major_c(problem)
+        return problem if problem.n == 1 else with_row_major_c(problem)
 
     def candidates(self, problem: Problem, device: Device) -> Iterator[Self]:
         """Best first. The order is a rule of thumb, not a measurement."""
@@ -92,7 +94,7 @@ class Gfx(Config):
 
     def _splits(self, problem: Problem, device: Device) -> int:
         """As many as keep every compute unit busy."""
-        if self.instance == "large" or problem.batch_count > 1:
+        if self.instance == "large" or problem.batch_count > 1 or problem.batch_invariant:
             return fewest_splits(problem)
         fitting = MAX_PARTIAL_SUM_BYTES // (problem.a.dtype.sum_type.size * problem.m * problem.n)
         useful = [count for count in self.useful_splits(problem, device.sms) if count <= fitting]
@@ -162,11 +164,18 @@ def fewest_splits(problem: Problem) -> int:
     return ceil_div(problem.k * problem.a.dtype.size, MAX_SLICE_BYTES)
 
 
+def has_vector_rows(matrix: Operand) -> bool:
+    """Whether an instance that loads vectors could read it as K-major, if K allows."""
+    return matrix.is_aligned_by_rows and pitch_bytes(matrix) <= MAX_VECTOR_PITCH_BYTES
+
+
 def _is_whole_vectors(matrix: Operand) -> bool:
     return matrix.is_aligned_by_rows and matrix.shape[1] * matrix.dtype.size % VECTOR_BYTES == 0
 
 
 def _by_preference(problem: Problem, device: Device) -> tuple[str, ...]:
+    if problem.batch_invariant:  # these two take any C, so K alone decides
+        return "skinny", "any"
     large_m, large_n, _ = INSTANCES["large"].tile(problem.a.dtype)
     skinny_m, _, skinny_k = INSTANCES["skinny"].tile(problem.a.dtype)
     short_side, outputs = min(problem.m, problem.n), problem.batch_count * problem.m * problem.n

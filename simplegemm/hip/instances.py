@@ -19,6 +19,10 @@ def elementwise(target: str) -> Build:
     return Build("elementwise.cpp", target)
 
 
+def complex_passes(target: str) -> Build:
+    return Build("complex.cpp", target)
+
+
 def gemm(problem: Problem, config: Gfx) -> Build:
     """The instance for a problem whose C is row-major."""
     blocking = config.blocking

@@ -51,30 +51,38 @@ class CCall(ctypes.Structure):
 class Launch:
     """One call of an entry point, with at most one batch dimension."""
 
-    function: str  # "gemm", "finish" or "copy"
+    function: str  # "gemm", "finish", "copy", "expand" or "combine"
     build: Build
     problem: Problem
-    slices: int | None = None  # for "finish": of partial sums in the problem's A
+    k: int | None = None  # if not the problem's: the slices of "finish", the rows of "expand"
+    signs: tuple[int, ...] = ()  # for hip/complex.cpp
+    only_scales: bool = False  # so an alpha of 1 leaves it nothing to do
 
     def bind(self) -> Launcher:
         function = getattr(load(self.build), f"simplegemm_{self.function}")
         function.argtypes, function.restype = [ctypes.POINTER(CCall)], ctypes.c_char_p
         problem = self.problem
         matrices = {name: matrix for name in MATRICES if (matrix := getattr(problem, name))}
+        coefficients = problem.epilogue.alpha, problem.epilogue.beta
         template = CCall(
             m=problem.m,
             n=problem.n,
-            k=problem.k if self.slices is None else self.slices,
+            k=problem.k if self.k is None else self.k,
+            signs=self.signs,
             batch=problem.batch_count,
             activation=ACTIVATIONS.index(problem.activation),
             **{name: _describe(matrix) for name, matrix in matrices.items()},
         )
 
-        def launch(addresses: list[int], alpha: float, beta: float, stream: int) -> None:
+        def launch(addresses: list[int], alpha: complex, beta: complex, stream: int) -> None:
+            if self.only_scales and alpha == 1:
+                return
             call = CCall.from_buffer_copy(template)  # threads share the template
             for name, matrix in matrices.items():
                 getattr(call, name).data = addresses[BUFFERS.index(matrix.buffer)] + matrix.offset
-            call.alpha, call.beta = (each.value_in(alpha, beta) for each in problem.epilogue[:2])
+            alpha, beta = (each.value_in(alpha, beta) for each in coefficients)
+            call.alpha, call.alpha_imaginary = alpha.real, alpha.imag
+            call.beta, call.beta_imaginary = beta.real, beta.imag
             call.stream = stream
             if error := function(call):
                 raise RuntimeError(f"{self} failed on {self.build.target}: {error.decode()}")
@@ -87,7 +95,12 @@ class Launch:
             return f"composable_kernel GEMM of {self.problem}"
         if self.function == "copy":
             return f"copy of {self.problem.a.buffer} ({size}) into the workspace"
-        return f"sum of {self.slices} slices and the epilogue, for {size}"
+        if self.function == "expand":
+            form = "2x2 blocks" if self.k == 2 else "pairs"
+            return f"copy of {self.problem.a.buffer} ({size}) into the workspace, as real {form}"
+        if self.function == "combine":
+            return f"the complex epilogue, for {size}" + ", unless alpha is 1" * self.only_scales
+        return f"sum of {self.k} slices and the epilogue, for {size}"
 
 
 def fetch(build: Build, use: Callable[[Path], disk_cache.Loaded]) -> disk_cache.Loaded:

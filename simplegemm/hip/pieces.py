@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from ..configs.base import MAX_PARTIAL_SUM_BYTES
 from ..configs.gfx import pitch_bytes
-from ..core.epilogue import Epilogue
 from ..core.operand import Operand
 from ..core.problem import Problem, ceil_div, round_up
 
@@ -34,7 +33,9 @@ def can_load(matrix: Operand) -> bool:
         return has_contiguous_rows(matrix)
     columns = matrix.transposed
     fits = columns.shape[0] * pitch_bytes(columns) <= MAX_BYTES
-    return matrix.dtype.size == 2 and has_contiguous_rows(columns) and fits
+    # With K = 1 an operand is in every layout, and should not need a library for a second one.
+    is_wide = matrix.shape[1] > 1
+    return matrix.dtype.size == 2 and has_contiguous_rows(columns) and fits and is_wide
 
 
 def can_store(c: Operand) -> bool:
@@ -44,7 +45,7 @@ def can_store(c: Operand) -> bool:
 def direct_limits(problem: Problem) -> Limits:
     """For launches that write C themselves."""
     batch, rows, columns = _load_limits(problem)
-    batch = batch if all(map(_has_narrow_batch, problem.batched.values())) else 1
+    batch = batch if all(_has_narrow_batch(each) for each, _ in problem.operands()) else 1
     return Limits(batch, min(rows, _rows_of_c(problem.c)), columns)
 
 
@@ -62,41 +63,27 @@ def staged_limits(problem: Problem, slices: int) -> Limits:
 def cut_output(problem: Problem, limits: Limits) -> Iterator[Problem]:
     """The first piece is the largest."""
     sizes = (problem.batch_count, problem.m, problem.n)
-    every_k = range(problem.k)
     for batch, rows, columns in product(*map(_ranges, sizes, limits)):
-        yield problem._replace(
-            batch=(len(batch),) if len(batch) > 1 else (),
-            a=_part(problem.a, batch, rows, every_k),
-            b=_part(problem.b, batch, columns, every_k),
-            c=_part(problem.c, batch, rows, columns),
-            epilogue=problem.epilogue._replace(
-                bias=problem.bias and _part(problem.bias, range(1), rows, columns)
-            ),
-        )
+        yield _piece(problem, batch, m=rows, n=columns, k=range(problem.k))
 
 
 def slice_length(k: int, splits: int, tile_k: int) -> int:
     return round_up(ceil_div(k, splits), tile_k)
 
 
-def cut_k(a: Operand, b: Operand, partials: Operand, length: int) -> Iterator[Problem]:
-    """Split-K without atomics: the full slices run as one batch, and a shorter last one alone."""
-    full, rest = divmod(a.shape[1], length)
+def cut_k(problem: Problem, length: int) -> Iterator[Problem]:
+    """Split-K without atomics: the full slices run as one batch, and a shorter last one alone.
+
+    C's batch stride leads from one slice's sums to the next.
+    """
+    a, b = (
+        each._replace(batch_strides=(length * each.strides[1],)) for each in (problem.a, problem.b)
+    )
+    sliced = problem._replace(a=a, b=b)
+    full, rest = divmod(problem.k, length)
     for slices, k in ((range(full), length), (range(full, full + bool(rest)), rest)):
         if slices:
-            a_slices, b_slices = (
-                _part(
-                    matrix._replace(batch_strides=(length * matrix.strides[1],)),
-                    slices,
-                    range(matrix.shape[0]),
-                    range(k),
-                )
-                for matrix in (a, b)
-            )
-            sums = _part(partials, slices, range(a.shape[0]), range(b.shape[0]))
-            yield Problem(
-                (len(slices),) if len(slices) > 1 else (), a_slices, b_slices, sums, Epilogue()
-            )
+            yield _piece(sliced, slices, m=range(problem.m), n=range(problem.n), k=range(k))
 
 
 def _load_limits(problem: Problem) -> Limits:
@@ -126,14 +113,19 @@ def _ranges(size: int, step: int) -> list[range]:
     return [range(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def _part(matrix: Operand, batch: range, rows: range, columns: range) -> Operand:
-    (batch_stride,) = matrix.batch_strides or (0,)
-    row_stride, column_stride = matrix.strides
-    first = batch.start * batch_stride + rows.start * row_stride + columns.start * column_stride
-    return matrix._replace(
-        shape=(len(rows), len(columns)),
-        strides=(row_stride * (len(rows) > 1), column_stride * (len(columns) > 1)),
-        batch_strides=(batch_stride,) if len(batch) > 1 else (),
-        offset=matrix.offset + first * matrix.dtype.size,
-        scale=matrix.scale and _part(matrix.scale, batch, rows, columns),
-    )
+def _piece(problem: Problem, batch: range, **spans: range) -> Problem:
+    """`spans` are along m, n and k. A size of 1 gets a stride of 0, which fits any integer."""
+
+    def part(operand: Operand, axes: str) -> Operand:
+        rows, columns = (spans[axis] for axis in axes)
+        (batch_stride,) = operand.batch_strides or (0,)
+        row_stride, column_stride = operand.strides
+        first = batch.start * batch_stride + rows.start * row_stride + columns.start * column_stride
+        return operand._replace(
+            shape=(len(rows), len(columns)),
+            strides=(row_stride * (len(rows) > 1), column_stride * (len(columns) > 1)),
+            batch_strides=(batch_stride,) if len(batch) > 1 else (),
+            offset=operand.offset + operand.dtype.bytes(first),
+        )
+
+    return problem.map(part, (len(batch),) if len(batch) > 1 else ())

@@ -16,8 +16,8 @@ def device(target, compute_units=8):
     return AmdDevice.of(f"emulated {target}", target, compute_units, l2_bytes=0)
 
 
-def describe(a, b, c, bias=None, alpha=1, beta=0, activation=None, scales=(None, None)):
-    options = {"reads_product": alpha != 0, "reads_c": beta != 0, "activation": activation}
+def describe(a, b, c, bias=None, alpha=1, beta=0, activation=None, scales=(None, None), **options):
+    options |= {"reads_product": alpha != 0, "reads_c": beta != 0, "activation": activation}
     return operands.describe(a, b, c, bias, *scales, out_dtype=None, **options)
 
 
@@ -56,9 +56,10 @@ def run(
     scales=(None, None),
     config=None,
     edit=None,
+    **options,
 ):
     """Check the result against float64, and return the plan. `edit` may damage the plan first."""
-    problem = describe(a, b, c, bias, alpha, beta, activation, scales)
+    problem = describe(a, b, c, bias, alpha, beta, activation, scales, **options)
     plan = hip.make_plan(problem, device(target), config)
     old_c = c.clone() if beta else None
     if not beta:

@@ -1,6 +1,7 @@
 """`gemm` and the commands, with PyTorch made to look like a ROCm build on an MI300X."""
 
 from functools import partialmethod
+from itertools import product
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +13,7 @@ from simplegemm.benchmark.cases import Case
 from simplegemm.benchmark.check import check
 from simplegemm.configs import Gfx942
 from simplegemm.core import device, private_torch
-from simplegemm.core.dtypes import BF16
+from simplegemm.core.dtypes import BF16, C128, E4M3FNUZ, FP64
 from simplegemm.frontend import api
 from simplegemm.hip import library
 
@@ -140,3 +141,27 @@ def test_precompile_refuses_other_amd_targets(output_of):
     assert "needs gfx90a, gfx942, gfx950" in output_of(
         "precompile", "--target", "gfx1100", status=1
     )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options", "fields"),
+    [
+        (BF16, ["--epilogue", "bias"], {"bias": True}),
+        (FP64, ["--epilogue", "gelu"], {"activation": "gelu"}),
+        (C128, ["--epilogue", "beta"], {"beta": 1}),
+        (E4M3FNUZ, ["--scales", "row"], {"scales": "row"}),
+        (E4M3FNUZ, ["--scales", "tensor"], {"scales": "tensor"}),
+    ],
+    ids=str,
+)
+def test_precompile_covers_each_type_down_to_sizes_of_one(
+    install, output_of, dtype, options, fields
+):
+    output_of("precompile", "--target", "gfx942", "--dtype", dtype, "--layout", "kk", *options)
+    log = install / "llvm/bin/clang++.log"
+    built = log.read_text()
+    for m, n, k, batch in product(*[(1, 7, 64, 4096)] * 3, (1, 3)):
+        problem = Case(dtype, m, n, k, batch, **fields).problem()
+        for step in hip.make_plan(problem, device.for_target("gfx942"), None).steps:
+            library.fetch(step.build, str)
+        assert log.read_text() == built, problem

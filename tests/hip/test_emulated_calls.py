@@ -86,6 +86,18 @@ def test_random_skinny_calls(gpu, shape, batch_and_splits, variant):
 
 
 @SKINNY.group
+def test_a_batch_invariant_row_has_the_same_bits_alone_and_in_any_layout(gpu):
+    call = SKINNY._replace(out_dtype=FP32, bias=FP16, activation="silu").operands(70, 8, 520)
+    run(gpu, SKINNY.target, **call, batch_invariant=True)
+    for a, c in [
+        (call["a"][37:38], torch.empty(1, 8)),
+        (call["a"][37:40].T.contiguous().T, torch.empty(8, 3).T),
+    ]:
+        run(gpu, SKINNY.target, **call | {"a": a, "c": c}, batch_invariant=True)
+        assert torch.equal(c[0], call["c"][37])
+
+
+@SKINNY.group
 def test_split_k_adds_its_slices_in_index_order(gpu):
     """In fp32, (2^25 + 1) - 2^25 + 2 is 2 from the left, and 3 or 4 in most other orders."""
     a, b = torch.zeros(1, 512, dtype=torch.half), torch.zeros(1, 512, dtype=torch.half)

@@ -62,8 +62,9 @@ def test_machine_code_has_mfma_and_no_spills(rocm, variant, request):
 
 
 @pytest.mark.parametrize("target", BY_TARGET)
-def test_elementwise_kernels_do_not_spill(rocm, target):
-    assert_no_spills(kernels_of(instances.elementwise(target), rocm).values(), target)
+@pytest.mark.parametrize("build_for", [instances.elementwise, instances.complex_passes])
+def test_the_passes_do_not_spill(rocm, build_for, target):
+    assert_no_spills(kernels_of(build_for(target), rocm).values(), target)
 
 
 @each_variant

@@ -3,16 +3,29 @@
 import math
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from simplegemm import configs, hip, nvidia
 from simplegemm.configs import Gfx90a, Gfx942, Sm90
 from simplegemm.core.device import for_target
-from simplegemm.core.dtypes import BF16, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ, FP16, FP32, FP64, INT8
+from simplegemm.core.dtypes import (
+    BF16,
+    C64,
+    C128,
+    E4M3,
+    E4M3FNUZ,
+    E5M2,
+    E5M2FNUZ,
+    FP16,
+    FP32,
+    FP64,
+    INT8,
+)
 from simplegemm.core.problem import round_up
 
 from .harness import describe, device
@@ -108,6 +121,18 @@ def test_an_fp8_encoding_that_the_card_lacks_is_refused_by_name(target, dtype, a
         hip.make_plan(dense(8, 8, 8, dtype), device(target), None)
 
 
+@pytest.mark.parametrize("dtype", [BF16, FP64, C64], ids=str)
+@pytest.mark.parametrize("k", [4096, 4097])
+def test_batch_invariant_plans_differ_only_in_their_sizes(dtype, k):
+    libraries = set()
+    for m, batch, column_major in product([1, 7, 8192], [(), (3,)], [False, True]):
+        a, c = (matrix((*batch, m, size), dtype, column_major) for size in (k, 512))
+        problem = describe(a, matrix((512, k), dtype), c, batch_invariant=True)
+        steps = hip.make_plan(problem, MI300X, None).steps
+        libraries |= {(step.build, step.problem.k) for step in steps if step.function == "gemm"}
+    assert len(libraries) == 1
+
+
 def test_gfx90a_is_not_taken_for_hopper():
     assert configs.family_of(for_target("gfx90a")) == Gfx90a()
 
@@ -121,7 +146,7 @@ def test_planning_imports_nothing_of_nvidia():
 
 
 @st.composite
-def problems(draw):
+def problems(draw, dtypes):
     size = st.integers(1, 300) | st.integers(1, 2**14).map(lambda x: 16 * x) | st.just(2**30 + 8)
     batch = st.sampled_from([(), (3,), (70000,), (2, 3)])
 
@@ -130,7 +155,7 @@ def problems(draw):
         return math.prod(batch) * (m * n + m * k + n * k) < 2**35
 
     batch, m, n, k = draw(st.tuples(batch, size, size, size).filter(fits_in_memory))
-    dtype = draw(st.sampled_from([FP16, BF16, FP32, FP64, INT8, E4M3FNUZ]))
+    dtype = draw(st.sampled_from(dtypes))
     layout = st.tuples(st.booleans(), st.sampled_from([0, 0, 1, 16]), st.sampled_from([1, 1, 1, 2]))
     a, b = (matrix((*batch, rows, k), dtype, *draw(layout)) for rows in (m, n))
     return describe(a, b, matrix((*batch, m, n), dtype.default_output, *draw(layout)))
@@ -159,7 +184,7 @@ def assert_ck_can_run(step):
 
 
 @settings(max_examples=400, derandomize=True, deadline=None)
-@given(problems())
+@given(problems([FP16, BF16, FP32, FP64, INT8, E4M3FNUZ]))
 def test_any_problem_gets_launches_that_fit_and_cover_it(problem):
     plan = hip.make_plan(problem, MI300X, None)
     repeats = math.prod(plan.host_loop.sizes)
@@ -176,3 +201,17 @@ def test_any_problem_gets_launches_that_fit_and_cover_it(problem):
     assert written * repeats == problem.batch_count * problem.m * problem.n
     assert products == written * problem.k
     assert plan.workspace_bytes <= copied + 64 * 2**20
+
+
+@settings(max_examples=100)
+@given(problems([C64, C128]))
+def test_any_complex_problem_gets_launches_that_fit_and_cover_it(problem):
+    assume(max(problem.m, problem.n, problem.k) < 2**29)
+    plan = hip.make_plan(problem, MI300X, None)
+    products = 0
+    for step in plan.steps:
+        if step.function == "gemm":
+            assert_ck_can_run(step)
+            products += step.problem.batch_count * step.problem.m * step.problem.n * step.problem.k
+    expected = 4 * problem.batch_count * problem.m * problem.n * problem.k
+    assert products * math.prod(plan.host_loop.sizes) == expected

@@ -83,7 +83,7 @@ ANY = Variant("gfx950", "any", FP16, out_dtype=FP32)
 ANY_FUSED = Variant("gfx942", "any", BF16, "knn", beta=2, bias=FP32, activation="gelu")
 SINGLE = Variant("gfx950", "mid", FP32)
 INTEGER = Variant("gfx942", "any", INT8)
-DOUBLE = Variant("gfx942", "mid", FP64, beta=3)
+DOUBLE = Variant("gfx942", "mid", FP64)
 SCALED = Variant("gfx942", "mid", E4M3FNUZ, bias=BF16, scales="rr")
 
 
@@ -136,7 +136,10 @@ if EVERY_INSTANCE:
     VARIANTS += [Variant("gfx942", "mid", E5M2FNUZ, out_dtype=FP32, beta=3)]  # as `stress` runs it
     covered = {variant.kind for variant in VARIANTS}
     VARIANTS += [variant for variant in every_instance() if variant.kind not in covered]
-    VARIANTS += [Variant("gfx90a", "mid", INT8, out_dtype=BF16, bias=FP32, scales="rt")]
+    VARIANTS += [
+        DOUBLE._replace(beta=3),
+        Variant("gfx90a", "mid", INT8, out_dtype=BF16, bias=FP32, scales="rt"),
+    ]
 
 
 def each_of(variants):

@@ -42,7 +42,7 @@ class Entry:
 
 
 def _unpack(record: type, words: Int64, scalars: dict, addresses: tuple) -> tuple:
-    start, places = cute.make_ptr(Int64, words, cute.AddressSpace.generic), count()
+    start, places = cute.make_ptr(Int64, words, cutlass.AddressSpace.generic), count()
 
     def read(kind: Any) -> cutlass.Numeric:
         word = cute.make_tensor(start + next(places), 1)[0]

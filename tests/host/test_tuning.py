@@ -50,7 +50,7 @@ def test_keys_tell_apart_what_changes_the_best_config():
     changes = [{}, {"m": 129}, {"batch": 2}, {"layout": "kn"}, {"dtype": dtypes.BF16}, {"beta": 1}]
     changes += [{"out_dtype": dtypes.FP32}, {"bias": True}, {"activation": "relu"}]
     problems = [replace(CASE, **change).problem() for change in changes]
-    problems += [replace(PROBLEM, **{x: replace(getattr(PROBLEM, x), alignment=2)}) for x in "abc"]
+    problems += [PROBLEM._replace(**{x: getattr(PROBLEM, x)._replace(alignment=2)}) for x in "abc"]
     assert len(set(map(tables.key, problems))) == len(problems)
     assert tables.key(PROBLEM) == "128x256x512 fp16,fp16->fp16 kk"
 

@@ -75,6 +75,10 @@ class Gfx(Config):
         # Always for skinny: the second kernel writes any C, so the short side can be M.
         return self.instance == "skinny" or super().splits_through_workspace
 
+    def takes(self, a: DType, b: DType) -> bool:
+        """Two fp8 types are multiplied as fp16, and `large` has no registers to convert them."""
+        return a == b or self.instance != "large"
+
     def orient(self, problem: Problem) -> Problem:
         """The problem or its transpose, whichever this instance runs."""
         if problem.batch_invariant:
@@ -106,6 +110,8 @@ class Gfx(Config):
         tile = self.blocking.tile(problem.a.dtype)
         if self.tile != tile:
             return f"the {self.instance} instance has tile {tile} for {problem.a.dtype}"
+        if not self.takes(problem.a.dtype, problem.b.dtype):
+            return f"the {self.instance} instance needs A and B of one type"
         splits = self.split_k or 1
         if splits < fewest_splits(problem):
             return f"K={problem.k:,} needs split_k={fewest_splits(problem)} or more"

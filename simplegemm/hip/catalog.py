@@ -21,7 +21,11 @@ def builds(examples: Iterable[Problem], device: Device) -> list[Build]:
     family = type(family_of(device))
     configs = [family(instance="large"), family(instance="skinny")]
     configs += [family(instance=name, split_k=n) for name, n in product(("mid", "any"), (1, 2))]
-    plans = (make_plan(problem, device, config) for problem, config in product(examples, configs))
+    plans = (
+        make_plan(problem, device, config)
+        for problem, config in product(examples, configs)
+        if config.takes(problem.a.dtype, problem.b.dtype)
+    )
     steps = (step for plan in plans for step in plan.steps)
     return list(dict.fromkeys(step.build for step in steps if isinstance(step, library.Launch)))
 

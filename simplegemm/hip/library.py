@@ -97,7 +97,7 @@ class Launch:
             return f"copy of {self.problem.a.buffer} ({size}) into the workspace"
         if self.function == "expand":
             form = "2x2 blocks" if self.k == 2 else "pairs"
-            return f"copy of {self.problem.a.buffer} ({size}) into the workspace, as real {form}"
+            return f"expand {self.problem.a.buffer} ({size}) into real {form}"
         if self.function == "combine":
             return f"the complex epilogue, for {size}" + ", unless alpha is 1" * self.only_scales
         return f"sum of {self.k} slices and the epilogue, for {size}"

@@ -71,7 +71,7 @@ class Recipe:
         if self.output != dtypes.INT32:
             names += ["bias"]
             if not self.output.is_complex:
-                names += ["activation"] + ["scales"] * (not torch.version.hip)
+                names += ["activation", "scales"]
         terms = {name: self.dice.random() < 0.4 for name in names}
         return terms | {"activation": terms.get("activation") and self.dice.choice(ACTIVATIONS)}
 

@@ -23,7 +23,6 @@ from simplegemm.core.dtypes import (
     FP32,
     FP64,
     INT8,
-    INT32,
     DType,
 )
 
@@ -60,10 +59,8 @@ def runs_here(family):
 def supports(family, dtype, precision=None, scaled=False, output=None):
     """What the manual promises. Written out, so that a wrong refusal fails instead of skipping."""
     if isinstance(family, gfx.Gfx):
-        is_plain = precision in (None, "ieee") and not scaled
-        return is_plain and (
-            dtype in (FP16, BF16, FP32) or (dtype, output or INT32) == (INT8, INT32)
-        )
+        has_type = dtype not in FP8 or isinstance(family, gfx.Gfx950)  # KINDS has no FNUZ type
+        return has_type and precision in (None, "ieee", "fast")
     if dtype in FP8:
         return isinstance(family, Sm89 | Sm90)
     return not (isinstance(family, Sm75) and (dtype == BF16 or precision in ("tf32", "fp16x3")))

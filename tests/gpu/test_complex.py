@@ -15,8 +15,6 @@ from simplegemm.frontend import api
 
 from .harness import checked_gemm, embedded, operands, random
 
-pytestmark = pytest.mark.skipif(bool(torch.version.hip), reason="the AMD back end has no complex")
-
 sizes = st.one_of(st.integers(1, 40), st.just(150))
 scalars = st.sampled_from([0.0, 1.0, -0.5, 1j, 0.75 - 2j])
 
@@ -57,6 +55,7 @@ def test_every_family(family, dtype):
     checked_gemm(a, b.conj(), alpha=2 - 1j, beta=0.5j, bias=bias, config=family)
 
 
+@pytest.mark.skipif(bool(torch.version.hip), reason="these precisions are for NVIDIA GPUs")
 @pytest.mark.parametrize("precision", ["tf32", "fp16x3"])
 def test_tensor_core_precisions(precision):
     a, b = operands(130, 70, 45, C64, "kn")

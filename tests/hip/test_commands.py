@@ -13,12 +13,12 @@ from simplegemm.benchmark.cases import Case
 from simplegemm.benchmark.check import check
 from simplegemm.configs import Gfx942
 from simplegemm.core import device, private_torch
-from simplegemm.core.dtypes import BF16, C128, E4M3FNUZ, FP64
+from simplegemm.core.dtypes import BF16, C128, E4M3FNUZ, E5M2FNUZ, FP64
 from simplegemm.frontend import api
 from simplegemm.hip import library
 
 from .harness import STREAM, span
-from .variants import INTEGER, LARGE
+from .variants import DOUBLE, INTEGER, LARGE, SCALED
 
 # As ROCm reports it: the L2 of one die, and no shared_memory_per_block_optin.
 MI300X = SimpleNamespace(
@@ -28,6 +28,7 @@ MI300X = SimpleNamespace(
     gcnArchName="gfx942:sramecc+:xnack-",
     multi_processor_count=304,
     L2_cache_size=4 * 2**20,
+    uuid="66353961-3239-3163-6535-636464323834",
 )
 
 
@@ -76,7 +77,9 @@ def card(gpu, rocm_torch, monkeypatch):
         return tensor.as_subclass(OnGpu)
 
     def on_the_host(case, place="cpu"):
-        return operands(case, place)
+        made = operands(case, place)
+        gpu.ranges += [span(each) for each in made if each is not None]
+        return made
 
     monkeypatch.setattr(torch, "empty", allocate)
     monkeypatch.setattr(
@@ -111,6 +114,24 @@ def test_the_benchmark_checks_then_times_with_the_last_level_cache_flushed(card,
     assert "Config: Gfx942(tile=(64, 64, 64), split_k=1, instance='any')" in out
     assert "Time elapse: 2.0ms" in out and "Relative error: 0.00e+00" in out
     assert max(size for _, size in card.ranges) > 256 * 2**20
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        pytest.param("--dtype fp64", marks=DOUBLE.group),
+        pytest.param("--dtype c128", marks=DOUBLE.group),
+        pytest.param("--dtype e4m3fnuz --scales row", marks=SCALED.group),
+    ],
+)
+def test_the_benchmark_takes_every_kind_of_type(card, output_of, options):
+    out = output_of(16, 16, 16, 1, *options.split())
+    assert "instance='mid'" in out and "Relative error" in out and card.launched
+
+
+def test_bench_names_an_encoding_that_the_card_lacks(rocm_torch, output_of, tmp_path):
+    (suite := tmp_path / "suite.csv").write_text("m,n,k,dtype\n16,16,16,e4m3")
+    assert "has no e4m3" in output_of("bench", suite, status=1)
 
 
 def test_info_names_the_compiler_or_what_to_install(rocm_torch, install, output_of):
@@ -151,6 +172,7 @@ def test_precompile_refuses_other_amd_targets(output_of):
         (C128, ["--epilogue", "beta"], {"beta": 1}),
         (E4M3FNUZ, ["--scales", "row"], {"scales": "row"}),
         (E4M3FNUZ, ["--scales", "tensor"], {"scales": "tensor"}),
+        (E4M3FNUZ, ["--b-dtype", "e5m2fnuz"], {"b_dtype": E5M2FNUZ}),
     ],
     ids=str,
 )

@@ -84,7 +84,7 @@ ANY_FUSED = Variant("gfx942", "any", BF16, "knn", beta=2, bias=FP32, activation=
 SINGLE = Variant("gfx950", "mid", FP32)
 INTEGER = Variant("gfx942", "any", INT8)
 DOUBLE = Variant("gfx942", "mid", FP64)
-SCALED = Variant("gfx942", "mid", E4M3FNUZ, bias=BF16, scales="rr")
+SCALED = Variant("gfx942", "mid", E4M3FNUZ, scales="rr")
 
 
 def every_instance():
@@ -125,7 +125,8 @@ def fp8_instances():
     for instance, target in product(INSTANCES, targets):
         for dtype in for_target(target).fp8:
             yield Variant(target, instance, dtype, **next(epilogues))
-    for instance, target, order in zip(INSTANCES, cycle(targets), [1, 1, -1, -1]):
+    instances = ["mid", "mid", "skinny", "any"]
+    for instance, target, order in zip(instances, cycle(targets), [1, 1, -1, -1]):
         a, b = for_target(target).fp8[::order]
         yield Variant(target, instance, a, b_dtype=b, **next(epilogues))
 

@@ -312,6 +312,16 @@ def from_fp8(wave, instruction):
     wave.set_lane_bytes(destination, fp8.values(wave.target, instruction.opcode[-3:])[codes])
 
 
+def fp8_pair_to_f16(wave, instruction):
+    """The two bytes in the low half of the source, or in the high half if op_sel says so."""
+    destination, source, scale = instruction.operands
+    assert (wave.vector(scale, "f32") == 1).all() and instruction.modifiers.keys() <= {"op_sel"}
+    half = flags(instruction, "op_sel", "000")[0]
+    codes = wave.lane_bytes(source)[:, 2 * half : 2 * half + 2]
+    values = fp8.values(wave.target, instruction.opcode[-3:])[codes]
+    wave.set_lane_bytes(destination, values.astype(np.float16, order="C"))
+
+
 def across_lanes(wave, instruction):
     destination, source, *lane = instruction.operands
     lane = wave.scalar(lane[0]) % LANES if lane else wave.active.argmax()
@@ -329,6 +339,7 @@ FAMILIES = {
     r"v_mad_[ui]64_[ui]32": wide_multiply_add,
     r"v_div_scale_f64": scale_for_division,
     r"v_cvt_(pk_)?f32_(fp|bf)8": from_fp8,
+    r"v_cvt_scalef32_pk_f16_(fp|bf)8": fp8_pair_to_f16,
     r"v_fma_mix": mixed_fma,
     r"v_pk_(mov_b32|\w+_f32)": packed,
     r"v_(read|readfirst|write)lane_b32": across_lanes,

@@ -200,9 +200,9 @@ class SameAsStock:
     def test_an_out_that_is_an_input_is_left_with_pytorch(self, device):
         a, b, out = (whole_numbers(device, 8, 8) for _ in range(3))
         with simplegemm.enable():
-            torch.mm(a, b, out=out)
-            outcome(lambda: torch.mm(a, b, out=a))
-        assert LEDGER.calls_by_reason()[None] == 1
+            for destination in (a, out, a, out):
+                torch.mm(a, b, out=destination)
+        assert LEDGER.calls_by_reason()[None] == 2
         assert "shares memory with A" in str(LEDGER)
 
     @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)

@@ -174,6 +174,21 @@ def test_an_unmeasured_card_runs_only_what_tune_found_faster(launched, monkeypat
     assert ours() == 2
 
 
+def test_an_amd_card_is_not_sent_to_tune():
+    reason = policy.why_not(Case(BF16, 256, 256, 256).problem(), for_target("gfx942"))
+    assert "unmeasured" in reason and "tune" not in reason
+
+
+def test_freed_storage_never_reaches_a_launch(device, launched):
+    a, freed = torch.ones(8, 8), torch.ones(8, 8)
+    freed.untyped_storage().resize_(0)
+    with simplegemm.enable():
+        a @ a
+        with pytest.raises(RuntimeError, match="storage of size 0"):
+            a @ freed
+    assert len(launched) == 1
+
+
 def test_a_kernel_that_cannot_be_loaded_leaves_the_call_with_pytorch(launched, monkeypatch):
     def fail(*arguments):
         raise RuntimeError("the driver is too old")

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ...core import dtypes
 from ...frontend.operands import check_scalar
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32, torch.float64, torch.complex64, torch.complex128)
-FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+FP8 = tuple(each.torch for each in dtypes.FP8)
+E4M3 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
 
 
 class Arrays(NamedTuple):
@@ -151,7 +153,7 @@ def _scaled_result(arrays: Arrays, terms: Terms) -> torch.dtype:
     _check_matrices(2, arrays)
     a, b, out, bias, scale_a, scale_b = arrays
     assert scale_a is not None and scale_b is not None
-    is_fp8 = a.dtype in FP8 and b.dtype in FP8 and torch.float8_e4m3fn in (a.dtype, b.dtype)
+    is_fp8 = a.dtype in FP8 and b.dtype in FP8 and (a.dtype in E4M3 or b.dtype in E4M3)
     _require(is_fp8, f"the operands are {a.dtype} and {b.dtype}")
     _require(not any(size % 16 for size in b.shape), "cuBLAS refuses these sizes")
     _require(a.stride(1) == b.stride(0) == 1, "cuBLAS refuses this layout")

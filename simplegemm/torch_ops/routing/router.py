@@ -46,7 +46,8 @@ class Router:
                         break
                 else:
                     result, tally = first_call(key, Arrays(*arrays), alpha, beta, Terms(*terms))
-            except ValueError as error:  # `out` is unfit: it is also an input, say.
+            except (TypeError, ValueError) as error:
+                # Not remembered, as the fault may lie in these addresses: `out` is an input, say.
                 result, tally = LEFT_WITH_PYTORCH, _tally_left(name, arrays, error)
             if result is LEFT_WITH_PYTORCH:
                 if self.batch_invariant and tally.reason != NOTHING_TO_MULTIPLY:
@@ -75,11 +76,10 @@ class Router:
             result = OPERATORS[name].check(arrays, terms)
             if not arrays.a.numel() or not arrays.b.numel():
                 raise ValueError(NOTHING_TO_MULTIPLY)
-            precision = self._precision(arrays.a.dtype, terms)
-            invariant = self.batch_invariant
-            request = routes.translate(arrays, coefficients, terms, result, precision, invariant)
-        except (TypeError, ValueError) as error:
+        except ValueError as error:
             return _to_pytorch(arrays), _tally_left(name, arrays, error)
+        precision, invariant = self._precision(arrays.a.dtype, terms), self.batch_invariant
+        request = routes.translate(arrays, coefficients, terms, result, precision, invariant)
         if self.record:
             self.record.add(request.problem)
         device = describe(arrays.a.get_device())
@@ -88,7 +88,7 @@ class Router:
             try:
                 attempt = routes.on_our_kernels(request, arrays)
                 return attempt, LEDGER.tally(name, str(request.problem), None)
-            except ValueError as error:  # No kernel of ours runs it on this card.
+            except (TypeError, ValueError) as error:  # No kernel of ours runs it on this card.
                 reason = str(error)
             except (OSError, RuntimeError) as error:  # such as a driver that is too old
                 reason = str(error).strip().partition("\n")[0]
@@ -100,8 +100,8 @@ class Router:
             return self.precision
         if terms.fast_accumulation:
             return "fast"
-        # NVIDIA's libraries obey this variable, whatever the program asks for.
-        is_forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
+        # NVIDIA's libraries obey this variable, whatever is asked. Our AMD kernels lack TF32.
+        is_forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0" or torch.version.hip
         is_asked = dtype in FP32_TYPES and fp32_setting() == "tf32"
         return "tf32" if is_asked and not is_forbidden else None
 

@@ -107,7 +107,7 @@ def toolchain() -> str:
     settings = sorted(
         item
         for item in os.environ.items()
-        if item[0].startswith("CUTE_DSL_") and item[0] != "CUTE_DSL_LIBS"
+        if item[0].startswith("CUTE_DSL_") and item[0] not in ("CUTE_DSL_ARCH", "CUTE_DSL_LIBS")
     )
     return f"{sources} {versions} {platform.machine()} {settings}"
 

@@ -12,7 +12,7 @@ from functools import partial
 import psutil
 import pytest
 
-from simplegemm.jit import cache, workers
+from simplegemm.jit import cache, kernels, workers
 
 pytestmark = pytest.mark.xdist_group("workers")  # They share one server, which is slow to start.
 
@@ -88,6 +88,23 @@ def test_a_killed_precompile_leaves_no_workers():
         wait_until(lambda: len(processes_on_this_cache()) >= 4)  # with the server and two jobs
         command.kill()
     wait_until(lambda: not processes_on_this_cache(), seconds=5)
+
+
+COUNT_DRIVER_STARTS = """
+from cuda.bindings import driver
+from simplegemm.jit import kernels
+from simplegemm.kernels.interface import RepackSpec
+
+starts = []
+driver.cuInit = lambda flags: starts.append(flags) or (driver.CUresult.CUDA_ERROR_NO_DEVICE,)
+kernels.build(RepackSpec(2), "sm_90a")
+assert not starts
+"""
+
+
+def test_a_compile_never_starts_the_driver_and_has_the_program_s_key():
+    workers.run(partial(exec, COUNT_DRIVER_STARTS, {}))
+    assert workers.run(kernels.toolchain) == kernels.toolchain()
 
 
 def test_a_failed_or_crashed_job_is_an_error_and_the_next_one_works():

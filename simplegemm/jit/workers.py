@@ -67,8 +67,8 @@ def _new_server() -> socket.socket:
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
         "CUDA_VISIBLE_DEVICES": "",
-        # Each compile names its own target. Without this, the DSL would still start the CUDA
-        # driver in every job to look for one. It is what the DSL assumes where there is no GPU.
+        # Each compile names its own target, but without this the DSL still asks the driver for
+        # one. With the GPUs hidden that fails, and its error handler asks again, for a minute.
         "CUTE_DSL_ARCH": "sm_100a",
         "OPENBLAS_NUM_THREADS": "1",  # NumPy would start a thread for each core.
     }

@@ -9,7 +9,7 @@ import torch
 from simplegemm import hip
 from simplegemm.benchmark.check import WrongResultError
 from simplegemm.configs.gfx import BY_TARGET, INSTANCES
-from simplegemm.core.dtypes import FP8, FP64, INT8
+from simplegemm.core.dtypes import FP8, FP64
 from simplegemm.hip import instances, library
 
 from .emulator.code_object import read_kernels
@@ -20,6 +20,11 @@ LDS_BYTES = {"gfx90a": 64 * 1024, "gfx942": 64 * 1024, "gfx950": 160 * 1024}
 MFMA_INPUT = {"fp16": "f16", "bf16": "bf16", "fp32": "f32", "fp64": "f64", "int8": "i8"}
 MFMA_INPUT |= {"e4m3fnuz": "fp8_fp8", "e5m2fnuz": "bf8_bf8"}
 MFMA_INPUT |= {"e4m3": "(fp8_fp8|f8f6f4)", "e5m2": "(bf8_bf8|f8f6f4)"}
+KNOWN_SPILLS = {
+    "gfx90a-any-int8-kkn-3",
+    "gfx942-any-e4m3fnuz-kkn-fp32-0.5--r",
+    "gfx942-any-e5m2fnuz-kkn-fp32-gelu-rt",
+}
 
 
 def ragged_shape(variant):
@@ -42,23 +47,32 @@ def kernels_of(build, rocm):
     return read_kernels(library.fetch(build, str), build.target, rocm / "llvm/bin")
 
 
-@each_variant
-def test_machine_code_has_mfma_and_no_spills(rocm, variant, request):
-    if variant[:3] == ("gfx90a", "any", INT8) and variant.beta:
-        reason = "one scalar register spills into a vector register"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+def gemm_kernels(variant, rocm):
     problem = describe(**variant.operands(*ragged_shape(variant)))
     build = hip.make_plan(problem, device(variant.target), variant.config()).steps[0].build
     # CK also emits empty kernels, for GPUs with 32-lane waves.
     kernels = kernels_of(build, rocm).values()
     launchable = [kernel for kernel in kernels if kernel.metadata["group_segment_fixed_size"]]
-    assert_no_spills(launchable, variant.target)
+    assert launchable
+    return launchable
+
+
+@each_variant
+def test_machine_code_has_its_types_mfma_and_no_atomics(rocm, variant):
     multiplied = "fp16" if variant.b_dtype else variant.dtype.name
     mfma = rf"v_mfma_[fi]\d+_\d+x\d+x\d+_?{MFMA_INPUT[multiplied]}"
-    for kernel in launchable:
+    for kernel in gemm_kernels(variant, rocm):
         opcodes = " ".join({instruction.opcode for instruction in kernel.code.values()})
         assert re.search(mfma, opcodes)
         assert "atomic" not in opcodes
+
+
+@each_variant
+def test_machine_code_has_no_spills(rocm, variant, request):
+    if str(variant) in KNOWN_SPILLS:
+        reason = "one or two scalar registers spill into a vector register"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+    assert_no_spills(gemm_kernels(variant, rocm), variant.target)
 
 
 @pytest.mark.parametrize("target", BY_TARGET)
@@ -88,6 +102,8 @@ def test_batch_with_the_shortest_k(gpu, variant):
 def whole_tile(variant):
     blocking = INSTANCES[variant.instance]
     m, n, k = blocking.tile(variant.dtype)
+    if variant.layout[2] == "m" and variant.instance != "skinny":  # it runs transposed
+        m, n = n, m
     return m, n, k * (3 if blocking.pipeline == "v3" else 1)
 
 

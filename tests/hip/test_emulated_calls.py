@@ -300,7 +300,7 @@ def test_a_planted_wrong_stride_is_caught(gpu, name):
 def test_a_shape_that_ck_refuses_is_an_error(gpu):
     def shorten_k(plan):
         (step,) = plan.steps
-        problem = step.problem._replace(a=replace(step.problem.a, shape=(16, 71)))
+        problem = step.problem._replace(a=step.problem.a._replace(shape=(16, 71)))
         return replace(plan, steps=(replace(step, problem=problem),))
 
     with pytest.raises(RuntimeError, match="composable_kernel refuses"):

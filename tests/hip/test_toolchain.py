@@ -1,6 +1,7 @@
 """Finding ROCm, caching what it builds, and loading it beside the real HIP runtime."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -66,9 +67,14 @@ def test_the_cache_rebuilds_only_after_a_change(install, monkeypatch):
     assert builds_so_far() == 2
     monkeypatch.setenv("VERSION", "2")
     assert builds_so_far() == 3
-    monkeypatch.setattr(library, "SOURCES", install)
-    assert builds_so_far() == 4
-    assert builds_so_far(instances.elementwise("gfx950")) == 5
+    sources = shutil.copytree(library.SOURCES, install / "sources")
+    monkeypatch.setattr(library, "SOURCES", sources)
+    (sources / "gemm.cpp").write_text("another library's source")
+    assert builds_so_far() == 3
+    for count, name in enumerate([BUILD.source, "passes.hpp"], start=4):
+        (sources / name).write_text("changed")
+        assert builds_so_far() == count
+    assert builds_so_far(instances.elementwise("gfx950")) == 6
 
 
 CALL = """

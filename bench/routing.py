@@ -71,8 +71,7 @@ def host() -> Iterator[Row]:
         yield row(name, *map(statistics.median, times), routed=None in LEDGER.calls_by_reason())
 
 
-def kinds() -> Iterator[Row]:
-    """Products unlike a linear layer's, on our kernels. They decide what `enable` leaves alone."""
+def odd_cases() -> list[Case]:
     lora = [(2048, 16, 4096, "kk"), (2048, 4096, 16, "kk"), (2048, 14336, 16, "kk")]
     lora += [(2048, 16, 14336, "kn"), (2048, 4096, 16, "kn"), (16, 4096, 2048, "mn")]
     lora += [(14336, 16, 2048, "mn"), (2048, 64, 4096, "kk"), (2048, 4096, 64, "kk")]
@@ -94,6 +93,12 @@ def kinds() -> Iterator[Row]:
     for dtype in (FP64, C64):
         cases += [Case(dtype, rows, 2048, 2048) for rows in (1, 16, 64)]
         cases += [Case(dtype, 8, 8, 8, 20000), Case(dtype, 256, 256, 256)]
+    return cases
+
+
+def kinds() -> Iterator[Row]:
+    """Products unlike a linear layer's, on our kernels. They decide what `enable` leaves alone."""
+    cases = odd_cases()
     compile_at_once(case.plan() for case in cases)
     gpu = device.describe(torch.cuda.current_device())
     for case in cases:

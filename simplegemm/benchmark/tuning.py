@@ -61,7 +61,11 @@ def normalized(case: Case) -> Problem:
 
 def entrants(case: Case, device: Device, limit: int | None) -> dict[Config, float]:
     """The candidates with the best estimates."""
-    return dict(islice(selection.ranked(normalized(case), device, case.config).items(), limit))
+    return dict(
+        islice(
+            selection.ranked(normalized(case), device, case.config, shortlist=True).items(), limit
+        )
+    )
 
 
 def race(case: Case, estimated: dict[Config, float]) -> Race:

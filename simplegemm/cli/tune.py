@@ -22,6 +22,7 @@ from ..core.documents import Format
 from ..frontend import api
 from ..selection import gains, tables
 from ..torch_ops.routing import enabling
+from .fit import fit_card
 from .info import versions
 from .options import (
     MAX_DRAWN,
@@ -45,6 +46,7 @@ from .output import check_folder, check_outputs, one_line, print_table, track
 from .prepare import compile_plans, skip_if_refused
 
 FORMAT = Format("simplegemm-tune", 1)
+FITTED_COUNT = 100  # shapes of each population
 
 
 def tune(
@@ -79,16 +81,25 @@ def tune(
     save: Annotated[bool, typer.Option(help="Add the winners to the table.")] = True,
     json: JsonPath = None,
     device: GpuName = "cuda",
+    fit: Annotated[
+        bool, typer.Option("--fit", help="Fit the cost model to this card, for every shape.")
+    ] = False,
+    family: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Tune this family, such as Sm80, not the card's own."),
+    ] = None,
 ) -> None:
     """Time each problem's candidate configs, and save the fastest for later calls."""
-    dtype = dtype or ("bf16" if populations else "fp16")
-    like = example_case(dtype, b_dtype, out_dtype, precision, scales, config=None)
+    dtype = dtype or ("bf16" if populations or fit else "fp16")
+    like = example_case(dtype, b_dtype, out_dtype, precision, scales, config=family)
     rows = [
         Row.of(replace(like, m=m, n=n, k=k, batch=batch, layout=layout.lower(), group="given"))
         for batch, m, n, k in map(_parse_shape, shapes or ())
     ]
     rows += suite.read(suite_file) if suite_file else []
     rows += map(Row.of, random_cases(random, seed, like) + drawn(populations, seed, count, like))
+    if fit and not rows:
+        rows += map(Row.of, drawn(["all"], seed, FITTED_COUNT, like))
     if not rows:
         raise ValueError("nothing to tune; give MxNxK shapes, --suite, --population or --random")
     rows = in_classes(rows, classes)
@@ -103,6 +114,12 @@ def tune(
     rows = [skip_if_refused(row) for row in rows]
     skipped = ((row.name, row.skipped) for row in rows if row.skipped)
     print_table("Skipped", ["problem", "reason"], skipped, text_columns=2)
+    if fit:
+        if folder is None:
+            raise ValueError("--fit saves what it finds; leave out --no-save, or give --table-dir")
+        fit_card([row.case for row in rows if row.case], gpu, folder)
+        enabling.forget_routes()
+        return
     entrants = {row.case: tuning.entrants(row.case, gpu, candidates) for row in rows if row.case}
     if not entrants:
         raise ValueError(f"no problem can run on {gpu.name}: {rows[0].skipped}")

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..core.dtypes import FP8, DType
+from ..core.dtypes import DType, Precision, promotes
 
 SLICE_BYTES = 32  # of K, that one ldmatrix reads from each row
 
@@ -10,26 +10,26 @@ SLICE_BYTES = 32  # of K, that one ldmatrix reads from each row
 class Atom(NamedTuple):
     shape: tuple[int, int, int]
     dtype: DType  # of A. fp32 stands for tf32.
-    precision: str | None = None
+    precision: Precision = Precision.NATIVE
 
     @property
     def size(self) -> int:
         return self.dtype.size
 
     @property
-    def is_split(self) -> bool:
+    def is_halved(self) -> bool:
         """Whether K alternates between high halves and their residuals, 16 of each."""
-        return self.precision == "fp16x3"
+        return self.precision == Precision.FP16X3
 
     @property
     def promotes(self) -> bool:
         """Tensor cores truncate as they add. If that matters, each K tile gets a fresh sum."""
-        return self.is_split or (self.dtype in FP8 and self.precision != "fast")
+        return promotes(self.dtype, self.precision)
 
     @property
     def slice_depth(self) -> int:
         """The part of K that a warp holds in one set of fragments."""
-        return max(self.shape[2], SLICE_BYTES // self.size) * (2 if self.is_split else 1)
+        return max(self.shape[2], SLICE_BYTES // self.size) * (2 if self.is_halved else 1)
 
     @property
     def registers_per_sum(self) -> int:

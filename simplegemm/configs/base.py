@@ -3,14 +3,31 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 from ..core.device import Device
+from ..core.operand import VECTOR_BYTES, Operand
 from ..core.problem import Problem, ceil_div, round_up
 
 MAX_PARTIAL_SUM_BYTES = 63 * 2**20
 MAX_SPLIT_K = 256
 SPLIT_COUNTS = (2, 3, 4, 5, 6, 8, 11, 16, 22, 32, 44, 64, 128)
+
+
+class Partition(NamedTuple):
+    """How a kernel's blocks divide a problem."""
+
+    tile: tuple[int, int, int]
+    multicast: tuple[int, int] = (1, 1)  # blocks along M and N that share loads, as one worker
+    cluster_splits: int = 1  # workers that split K and add their sums in shared memory
+    is_persistent: bool = False  # one block for each SM loops over the tiles, and stores with TMA
+    stream_k: bool = False
+    transposes: bool = False  # the kernel computes C.T, and the fields above describe that
+
+    @property
+    def sharers(self) -> int:
+        return self.multicast[0] * self.multicast[1]
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,11 +56,6 @@ class Config(ABC):
     def why_not(self, problem: Problem, device: Device) -> str | None:
         """Why this complete config cannot run the problem, or None if it can."""
 
-    @classmethod
-    @abstractmethod
-    def kernels(cls, device: Device) -> tuple["Config", ...]:
-        """The few kernels that selection picks among, which bounds how often a server compiles."""
-
     @property
     @abstractmethod
     def kernel_class(self) -> str:
@@ -60,19 +72,22 @@ class Config(ABC):
         """Whether partial sums go to memory, for a second kernel to add."""
         return (self.split_k or 1) > 1
 
-    @property
-    def loads_unaligned(self) -> bool:
-        """Whether the kernel reads unaligned K-major operands in place."""
-        return False
+    @cached_property
+    def partition(self) -> Partition:
+        return Partition(self.blk)
+
+    def can_read(self, operand: Operand) -> bool:
+        """Whether the kernel reads this A or B in place, given that its major is right.
+
+        It reads whole vectors, which could pass the end if columns overlap, as in a broadcast.
+        """
+        (rows, k), step = operand.shape, operand.strides[1]
+        is_ragged = not operand.is_row_major and operand.dtype.bytes(rows) % VECTOR_BYTES != 0
+        return operand.is_aligned and not (is_ragged and k > 1 and step < rows)
 
     def required_layout(self, problem: Problem) -> str:
         """The majors that the kernel needs. An operand that has the other one is transposed."""
         return "kk" if problem.a.dtype.size == 1 else problem.layout
-
-    @property
-    def reads_between_rows(self) -> bool:
-        """Whether an M- or N-major operand's rows, but for the last, are read in whole vectors."""
-        return False
 
     @property
     def turing(self) -> bool:
@@ -80,34 +95,11 @@ class Config(ABC):
         return False
 
     @property
-    def stores_with_tma(self) -> bool:
-        """Whether the epilogue works on whole tiles, and is compiled for its terms."""
-        return False
-
-    @property
-    def multicast(self) -> tuple[int, int]:
-        """Blocks along M and N that work as one."""
-        return (1, 1)
-
-    @property
-    def blocks_per_worker(self) -> int:
-        return self.multicast[0] * self.multicast[1]
-
-    @property
-    def is_persistent(self) -> bool:
-        """Whether one block for each SM loops over the tiles."""
-        return False
-
-    @property
-    def uses_stream_k(self) -> bool:
-        return False
-
-    @property
     def fixed(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if value is not None}
 
-    @property
+    @cached_property
     def compiled(self) -> Self:
         """Only what the compiler sees."""
         return replace(self, **dict.fromkeys(self.RUN_TIME_FIELDS))
@@ -125,6 +117,8 @@ class Config(ABC):
 
     def _why_not_split(self, problem: Problem) -> str | None:
         splits = self.split_k or 1
+        if problem.batch_invariant and (splits > 1 or self.partition.cluster_splits > 1):
+            return "batch_invariant needs each block to sum the whole of K"
         if self.tile_count(problem) * splits >= 2**30:
             return f"tile {self.tile} cuts the problem into 2^30 pieces or more"
         if not self.splits_through_workspace:
@@ -151,5 +145,9 @@ class Config(ABC):
             object.__setattr__(self, name, tuple(value))
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self.fixed.items())
         return f"{type(self).__name__}({arguments})"

@@ -58,10 +58,6 @@ class Gfx(Config):
                 f"stages is {self.stages}; on AMD the instance sets it, so leave it out"
             )
 
-    @classmethod
-    def kernels(cls, device: Device) -> tuple[Config, ...]:
-        return tuple(cls(instance=name) for name in INSTANCES)
-
     @property
     def kernel_class(self) -> str:
         return "DeviceBatchedGemmMultiD_Xdl_CShuffle_V3"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 from ..core.device import KIB, SHARED_MEMORY, Device
-from ..core.dtypes import FP16, FP32, DType
+from ..core.dtypes import FP32, DType, Precision
 from ..core.problem import VECTOR_BYTES, Problem, ceil_div
 from .atom import Atom
 from .base import Config
@@ -47,7 +47,7 @@ class MmaConfig(Config):
         self._check_integers("warps", 2)
 
     @classmethod
-    def atom(cls, dtype: DType, precision: str | None, capability: tuple[int, int]) -> Atom:
+    def atom(cls, dtype: DType, precision: Precision, capability: tuple[int, int]) -> Atom:
         return Atom(cls.ATOMS[dtype], dtype, precision)
 
     @classmethod
@@ -58,12 +58,6 @@ class MmaConfig(Config):
             return (Tiling(128, 128, 128, (2, 4)), Tiling(64, 128, 128, (1, 4)), *small)
         deep = 128 if shared_memory >= 144 * KIB else 64
         return (Tiling(128, 256, deep, (2, 4)), Tiling(128, 128, 64, (2, 2)), *small)
-
-    @classmethod
-    def kernels(
-        cls, device: Device, dtype: DType = FP16, precision: str | None = None
-    ) -> tuple[Config, ...]:
-        return tuple(cls()._completions(device, cls.atom(dtype, precision, device.capability)))
 
     @classmethod
     def shared_memory(cls, device: Device) -> int:
@@ -83,10 +77,6 @@ class MmaConfig(Config):
     @property
     def kernel_class(self) -> str:
         return "mma.kernel.MmaKernel"
-
-    @property
-    def reads_between_rows(self) -> bool:
-        return True
 
     @property
     def threads(self) -> int:
@@ -129,6 +119,8 @@ class MmaConfig(Config):
             return
         atom = self.atom(problem.a.dtype, problem.precision, device.capability)
         for kernel in self._completions(device, atom):
+            if problem.batch_invariant and not self.tile and kernel.blk[2] * atom.size != 128:
+                continue  # the last K tile is summed first, so its depth sets the order of the sum
             yield replace(kernel, split_k=self.split_k or 1)
             if self.split_k is None and kernel._why_not_tile(atom) is None:
                 blocks = device.sms * kernel.blocks_per_sm(atom, device)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from ..core.device import KIB, SHARED_MEMORY, Device
-from ..core.dtypes import FP32, FP64, DType
+from ..core.dtypes import FP32, FP64
 from ..core.problem import VECTOR_BYTES, Problem, ceil_div
 from .base import Config
 
@@ -17,6 +17,7 @@ MAX_THREADS = 512  # on an SM, so that each may have 128 registers
 REGISTERS_PER_SM = 2**16
 REGISTERS_PER_THREAD = 255
 OTHER_REGISTERS = 24  # addresses, counters and the like
+MAX_CARRIED_SUMS = 32
 SKEW_BYTES = 128  # the most padding that one operand's stage has
 
 # By input size, largest first: each tile, and the sums that one thread keeps of it.
@@ -47,10 +48,6 @@ class Simt(Config):
             raise TypeError(f"sm75 is {self.sm75!r}; it must be True or False")
         object.__setattr__(self, "sm75", self.sm75 or None)
 
-    @classmethod
-    def kernels(cls, device: Device, dtype: DType = FP32) -> tuple[Config, ...]:
-        return tuple(cls()._completions(device, dtype.size))
-
     @property
     def kernel_class(self) -> str:
         return "simt.kernel.SimtKernel"
@@ -58,10 +55,6 @@ class Simt(Config):
     @property
     def turing(self) -> bool:
         return bool(self.sm75)
-
-    @property
-    def reads_between_rows(self) -> bool:
-        return True
 
     @property
     def patch(self) -> tuple[int, int]:
@@ -72,6 +65,11 @@ class Simt(Config):
     @property
     def threads(self) -> int:
         return self.blk[0] * self.blk[1] // (self.patch[0] * self.patch[1])
+
+    @property
+    def carries(self) -> bool:
+        """Whether a thread has the registers to sum in blocks, which keeps a long sum accurate."""
+        return self.patch[0] * self.patch[1] <= MAX_CARRIED_SUMS
 
     def stage_bytes(self, input_size: int) -> int:
         return (self.blk[0] + self.blk[1]) * self.blk[2] * input_size + 2 * SKEW_BYTES
@@ -97,6 +95,8 @@ class Simt(Config):
     def candidates(self, problem: Problem, device: Device) -> Iterator[Self]:
         size = FP64.size if problem.a.dtype == FP64 else FP32.size
         for kernel in self._completions(device, size):
+            if problem.batch_invariant and not self.tile and kernel.blk[:2] != (64, 64):
+                continue  # tiles differ in the order of their sums
             yield replace(kernel, split_k=self.split_k or 1)
             if self.split_k is None and kernel._why_not_tile(size) is None:
                 blocks = device.sms * kernel.blocks_per_sm(size, device.shared_memory)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..core.dtypes import BF16, FP16, FP32, FP64, INT8, DType
+from ..core.dtypes import BF16, FP16, FP32, FP64, INT8, DType, Precision
 from .atom import Atom
 from .mma import MmaConfig
 
@@ -20,7 +20,7 @@ class Sm80(MmaConfig):
     COPIES_ASYNC = True
 
     @classmethod
-    def atom(cls, dtype: DType, precision: str | None, capability: tuple[int, int]) -> Atom:
+    def atom(cls, dtype: DType, precision: Precision, capability: tuple[int, int]) -> Atom:
         if dtype == FP64 and capability >= (9, 0):  # where Ampere's shape runs at half the rate
             return Atom((16, 8, 4), dtype, precision)
         return super().atom(dtype, precision, capability)

@@ -1,6 +1,6 @@
 """What planning needs to know about a GPU."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import torch
@@ -35,6 +35,7 @@ class Device:
     sms: int
     shared_memory: int  # bytes for one block
     l2_bytes: int
+    memory_rate: float = field(default=3.35e6, kw_only=True)  # bytes in a microsecond, at peak
 
     @property
     def target(self) -> str:
@@ -88,6 +89,7 @@ def describe(index: int) -> Device:
         sms=gpu.multi_processor_count,
         shared_memory=gpu.shared_memory_per_block_optin,  # type: ignore[attr-defined]
         l2_bytes=gpu.L2_cache_size,
+        memory_rate=gpu.memory_clock_rate * gpu.memory_bus_width / 4000,  # kHz, bits, two a cycle
     )
 
 

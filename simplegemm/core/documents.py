@@ -34,8 +34,11 @@ class Format:
             draft.write_text(self.dumps(body) + "\n", encoding="utf-8")
 
     def read(self, path: Path) -> dict[str, Any]:
+        return self.loads(path.read_bytes(), path)
+
+    def loads(self, text: bytes, path: Path) -> dict[str, Any]:
         try:
-            body = json.loads(path.read_bytes())
+            body = json.loads(text)
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{path} is not valid JSON ({error})") from None
         if not isinstance(body, dict) or body.pop("format", None) != self.name:

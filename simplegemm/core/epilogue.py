@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from .operand import Operand
+from .roles import EPILOGUE_INPUTS
 
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu")
 
@@ -31,11 +32,17 @@ class Epilogue(NamedTuple):
 
     @property
     def inputs(self) -> dict[str, Operand]:
-        return {
-            name: field
-            for name, field in zip(self._fields, self, strict=True)
-            if isinstance(field, Operand)
-        }
+        return {name: each for name in EPILOGUE_INPUTS if (each := getattr(self, name))}
+
+
+class Terms(NamedTuple):
+    """An epilogue as a kernel is compiled for it, if it works on whole tiles and cannot branch."""
+
+    reads_c: bool = False
+    activation: str | None = None
+    # The name of each vector, and whether it has a value for each "row" or each "column".
+    vectors: tuple[tuple[str, str], ...] = ()
+    unaligned_c: bool = False
 
 
 def apply(

@@ -38,18 +38,20 @@ empty_on_gpu = _private("_C._dynamo.guards._empty_strided_cuda", _empty_on_gpu)
 current_device = _private("_C._cuda_getDevice", lambda: torch.cuda.current_device())
 current_stream = _private("_C._cuda_getCurrentRawStream", _current_stream)
 increment_versions = _private("_C._increment_version", torch.autograd.graph.increment_version)
+# Without this one, kernels take every SM.
+sm_carveout = _private("_C._get_sm_carveout_experimental", lambda: None)
 # Without this one, every new call goes through the dispatcher, where any mode will see it.
 count_dispatch_modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
 # Without this one, such a tensor is refused like any other that has no memory.
 is_zero_tensor = _private("Tensor._is_zerotensor", lambda tensor: False)
 
 
-def guard(tensor: Tensor) -> Callable[[Any], bool]:
+def guard(*tensors: Tensor) -> Callable[..., bool]:
     """Tests for the same class, type, device, shape, strides, and lazy conjugation or negation."""
     if _TensorGuards is None:
-        kind, expected = type(tensor), _facts(tensor)
-        return lambda other: type(other) is kind and _facts(other) == expected
-    return _TensorGuards(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        kinds, expected = list(map(type, tensors)), list(map(_facts, tensors))
+        return lambda *new: list(map(type, new)) == kinds and list(map(_facts, new)) == expected
+    return _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
 def _facts(tensor: Tensor) -> tuple | None:

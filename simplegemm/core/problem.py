@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .dtypes import Precision
-from .epilogue import ACTIVATIONS, Epilogue, Scalar
+from .epilogue import ACTIVATIONS, Epilogue, Scalar, Terms
 from .operand import VECTOR_BYTES, Operand
 
 __all__ = ["ACTIVATIONS", "MAX_SIZE", "VECTOR_BYTES", "Problem", "ceil_div", "round_up"]
@@ -52,6 +52,15 @@ class Problem(NamedTuple):
         scales = {"scale_a": self.a.scale, "scale_b": self.b.scale and self.b.scale.transposed}
         given = {name: each._replace(shape=self.c.shape) for name, each in scales.items() if each}
         return self.epilogue.inputs | given
+
+    @property
+    def terms(self) -> Terms:
+        inputs = self.epilogue.inputs.items()
+        vectors = [(name, "row" if each.strides[0] else "column") for name, each in inputs]
+        if self.is_scaled:  # one kernel serves either scale alone, and both
+            varies = self.b.scale and self.b.scale.strides[0]
+            vectors += [("scale_a", "row"), ("scale_b", "column" if varies else "row")]
+        return Terms(self.reads_c, self.activation, tuple(vectors), not self.c.has_whole_vectors)
 
     @property
     def m(self) -> int:

@@ -40,7 +40,8 @@ def gemm(
     has the same bits whatever other rows and matrices are multiplied beside it.
     """
     arrays = (A, B, C, bias, scale_a, scale_b)  # in the order of `roles.ROLES`
-    alpha, beta = check_scalar("alpha", alpha), check_scalar("beta", beta)
+    alpha = float(alpha) if type(alpha) is int else check_scalar("alpha", alpha)
+    beta = float(beta) if type(beta) is int else check_scalar("beta", beta)
     options = (alpha != 0, beta != 0, activation, out_dtype, precision, config, batch_invariant)
     if is_grad_enabled():
         for array in arrays:

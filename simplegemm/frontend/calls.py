@@ -1,6 +1,9 @@
 """Plans made ready for tensors of one shape, stride and alignment: the path of a repeated call."""
 
+import math
+from dataclasses import replace
 from functools import lru_cache
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -23,6 +26,7 @@ from .storage import LARGEST_OFFSET, is_readable
 
 MAX_REMEMBERED_SHAPES = 16384
 MAX_CALLS_PER_SHAPE = 16  # they differ in type, strides or alignment, and are tried in turn
+MIN_SMS = 16  # under any carve-out, so that the largest cluster still fits
 AT_C, AT_WORKSPACE, NO_ADDRESSES = BUFFERS.index("C"), BUFFERS.index(WORKSPACE), [0] * len(BUFFERS)
 
 _calls: dict[tuple, tuple["Call", ...]] = {}
@@ -58,23 +62,32 @@ def first(
 
 def make_plan(problem: Problem, device_index: int, config: Config | None) -> Plan:
     back_end = hip if torch.version.hip else nvidia
-    return back_end.make_plan(problem, describe(device_index), config)
+    device = describe(device_index)
+    if carveout := private_torch.sm_carveout():  # SMs that the program leaves to other streams
+        device = replace(device, sms=max(device.sms - carveout, MIN_SMS))
+    return back_end.make_plan(problem, device, config)
 
 
 def forget_plans() -> None:
     """Make later calls plan afresh, after a tuning table has changed."""
     _calls.clear()
-    bind.cache_clear()
+    _bind.cache_clear()
 
 
 def _key(arrays: tuple, alpha: complex, beta: complex, options: tuple) -> tuple:
     """Each remembered call checks the rest: the other shapes, and types and strides."""
-    return (arrays[0].shape, arrays[1].shape, type(alpha + beta), options, *map(type, arrays))
+    return (arrays[0].shape, arrays[1].shape, type(alpha + beta), options, tuple(map(type, arrays)))
+
+
+def bind(problem: Problem, device_index: int, config: Config | None) -> tuple[Plan, Launcher]:
+    """Shared by calls that differ only to PyTorch: with and without gradients, for example."""
+    return _bind(problem, device_index, config, private_torch.sm_carveout())
 
 
 @lru_cache(maxsize=MAX_REMEMBERED_SHAPES)
-def bind(problem: Problem, device_index: int, config: Config | None) -> tuple[Plan, Launcher]:
-    """Shared by calls that differ only to PyTorch: with and without gradients, for example."""
+def _bind(
+    problem: Problem, device_index: int, config: Config | None, carveout: int | None
+) -> tuple[Plan, Launcher]:
     made = make_plan(problem, device_index, config)
     device = describe(device_index)
     warn_if_unmeasured(device)
@@ -86,26 +99,28 @@ class Call:
     def __init__(self, plan: Plan, launch: Launcher, example: Tensors) -> None:
         problem = plan.problem
         given = {BUFFERS.index(name): tensor for name, tensor in example.items()}
-        self.expected = [
-            (at, guard(each), each.data_ptr() % VECTOR_BYTES) for at, each in given.items()
-        ]
+        self.pick, self.matches = itemgetter(*given), guard(*given.values())
+        self.expected = [(at, each.data_ptr() % VECTOR_BYTES) for at, each in given.items()]
         spans = {at: Footprint.of(each).span for at, each in given.items()}
         self.c_span = spans.pop(AT_C, 0)
         self.input_spans = list(spans.items())
         self.output = problem.c.dtype
         self.is_exact = self.output == INT32
-        c = torch.empty((*problem.batch, problem.m, problem.n), device="meta")
-        self.new_c = (tuple(c.shape), c.stride(), self.output.torch)
+        shape = (*problem.batch, problem.m, problem.n)
+        strides = tuple(math.prod(max(x, 1) for x in shape[at + 1 :]) for at in range(len(shape)))
+        self.new_c = (shape, strides, self.output.torch)
         self.device_index = example["A"].get_device()
         self.workspace_bytes = plan.workspace_bytes
-        self.launch = launch
+        self.launch, self.carveout = launch, private_torch.sm_carveout()
 
     def attempt(self, tensors: tuple, alpha: complex, beta: complex) -> Tensor | None:
         """Launch and return C, unless `tensors` (ordered as `ROLES`) differ from the example."""
+        if private_torch.sm_carveout() != self.carveout or not self.matches(*self.pick(tensors)):
+            return None
         addresses = NO_ADDRESSES.copy()
-        for at, matches, misalignment in self.expected:
+        for at, misalignment in self.expected:
             tensor = tensors[at]
-            if not matches(tensor) or (address := tensor.data_ptr()) % VECTOR_BYTES != misalignment:
+            if (address := tensor.data_ptr()) % VECTOR_BYTES != misalignment:
                 return None
             if address < LARGEST_OFFSET and not is_readable(tensor):
                 return None

@@ -86,7 +86,7 @@ def describe(
         C = torch.empty((*batch, m, n), dtype=output.torch, device="meta")
     elif C.shape != (*batch, m, n):
         raise ValueError(f"C has shape {tuple(C.shape)}; A and B give {(*batch, m, n)}")
-    elif overlaps_itself(Footprint.of(C)):
+    elif not C.is_contiguous() and overlaps_itself(Footprint.of(C)):
         raise ValueError(
             f"C overlaps itself (shape {tuple(C.shape)}, strides {C.stride()}); "
             "pass a C whose elements each have their own memory"
@@ -205,7 +205,7 @@ def _sizes(a: Tensor, b: Tensor) -> tuple[tuple[int, ...], int, int, int]:
     check_shapes(a, b)
     (m, k), n = a.shape[-2:], b.shape[-2]
     try:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim + b.ndim > 4 else ()
     except ValueError:
         raise ValueError(f"{_shapes(a, b)}; their batch dimensions must be equal or 1") from None
     for name, size in (("M", m), ("N", n), ("K", k), ("the batch count", math.prod(batch))):

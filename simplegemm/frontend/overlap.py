@@ -37,9 +37,11 @@ def overlap(first: Footprint, second: Footprint, distance: int) -> bool:
 def check_no_overlap(tensors: dict[str, torch.Tensor]) -> None:
     if (c := tensors.get("C")) is None:
         return
+    own = Footprint.of(c)
     for name, tensor in tensors.items():
-        distance = tensor.data_ptr() - c.data_ptr()
-        if name != "C" and overlap(Footprint.of(c), Footprint.of(tensor), distance):
+        distance, other = tensor.data_ptr() - c.data_ptr(), Footprint.of(tensor)
+        is_near = name != "C" and -other.span < distance < own.span
+        if is_near and overlap(own, other, distance):
             raise ValueError(f"C shares memory with {name}; pass another C, or a copy of {name}")
 
 

@@ -32,7 +32,7 @@ class Parameters:
     """A launch's record, as the kernel's parameters. It does on the host what `Entry` does."""
 
     def __init__(self, record: Any) -> None:
-        words = list(flatten(record))
+        words = flatten(record, [])
         kinds: list[Any] = []
         build(type(record), kinds.append)
         self.open = [(at, kind, words[at]) for at, kind in enumerate(kinds) if kind in FILLED]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ..configs import Config
 from ..core.dtypes import DType, Precision
+from ..core.epilogue import Terms
 
 STREAM_K_FLAG_BYTES = 2**15
 COPY_THREADS = 256
@@ -12,17 +13,6 @@ HALVES_GROUP = 16  # fp16x3: so many high halves, then their residuals, and so o
 HALVES_VECTOR = 4
 FINISH_THREADS = 128
 FINISH_COLUMNS = 4  # that one thread finishes at a time
-
-
-@dataclass(frozen=True)
-class Terms:
-    """The epilogue of a kernel that works on whole tiles in registers, and so cannot branch."""
-
-    reads_c: bool = False
-    activation: str | None = None
-    # The name of each vector, and whether it has a value for each "row" or each "column".
-    vectors: tuple[tuple[str, str], ...] = ()
-    unaligned_c: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ The plan packs it into 64-bit words. Each call then brings only its addresses, a
 the kernel receives the same record with those filled in.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple, NewType, get_args, get_origin, get_type_hints
 
 from ..core.epilogue import Scalar
@@ -21,9 +22,13 @@ def address(buffer: str, offset: int) -> Address:
     return Address(offset << BUFFER_BITS | BUFFERS.index(buffer))
 
 
-def flatten(record: Any) -> Iterator[int]:
+def flatten(record: tuple, numbers: list[int]) -> list[int]:
     for field in record:
-        yield from flatten(field) if isinstance(field, tuple) else (field,)
+        if isinstance(field, tuple):
+            flatten(field, numbers)
+        else:
+            numbers.append(field)
+    return numbers
 
 
 def build(kind: Any, make_number: Callable[[Any], Any]) -> Any:
@@ -73,6 +78,7 @@ class Divisor(NamedTuple):
     shift: int
 
     @classmethod
+    @lru_cache(maxsize=4096)
     def of(cls, value: int) -> "Divisor":
         shift = (value - 1).bit_length()
         multiplier = 2 ** (32 + shift) // value + 1 - 2**33  # the low 32 bits, read as signed
@@ -80,9 +86,9 @@ class Divisor(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """How tiles are dealt to workers. A worker is a block, or a multicast cluster."""
+    """How tiles become items of work. A worker is a block, or the blocks that share loads."""
 
-    workers: Divisor
+    workers: int
     tiles_m: int
     tiles_n: int
     tiles_per_matrix: Divisor
@@ -90,13 +96,24 @@ class Schedule(NamedTuple):
     last_swizzle: Divisor
     tiles_per_group: Divisor
     batch0: Divisor
-    steps: Divisor  # K tiles in the whole of K
+    steps: int  # K tiles in the whole of K
     splits: Divisor
     steps_per_split: int
-    whole_items: int  # (tile, split) pairs that are dealt round the workers
-    shared_steps: int  # stream-K: the steps of the remaining tiles, laid end to end
-    share: Divisor  # ... and how many of those each worker takes
-    first_tile: int = 0  # earlier launches take the tiles before this one
+    whole_items: int  # (tile, split) pairs
+    items: int  # those, and the shares of stream-K
+    pitch: Divisor  # stream-K lays the remaining tiles end to end, so many steps apart
+    shared_steps: int
+    share: Divisor  # ... and cuts them into shares of so many steps
+    is_dynamic: int  # workers draw their items from a counter, or else take turns
+
+
+class Cluster(NamedTuple):
+    rows: Divisor  # of blocks that share loads
+    columns: int
+    sharers: Divisor
+    row_mask: int  # a bit for each block of the first row
+    splits: int  # of K, each with so many blocks
+    chunks: Divisor  # of a tile, that each split stores
 
 
 class Vector(NamedTuple):
@@ -125,6 +142,7 @@ class GemmArguments(NamedTuple):
     aligned_c: View  # C itself, or an aligned copy of it to read the old values from
     workspace: Address
     schedule: Schedule
+    cluster: Cluster
     epilogue: EpilogueArguments
     a_policy: Wide
     b_policy: Wide

@@ -4,11 +4,12 @@ from ..core.dtypes import BIASES
 from ..core.epilogue import ACTIVATIONS
 from ..core.operand import Operand
 from ..core.problem import Problem, ceil_div
+from ..core.rewrite import swap
 from ..core.roles import VECTORS, WORKSPACE
 from ..kernels import interface, records
 from ..kernels.records import Shape, View, Wide
-from ..selection.streaming import evicted_first, launch_schedules
-from ..selection.tiling import make_schedule, stream_k_bytes
+from ..selection.streaming import evicted_first
+from ..selection.tiling import make_cluster, make_schedule, scheduler_bytes
 from .launch import Context, Launch
 
 # L2 eviction policies, as the `createpolicy` instruction encodes them.
@@ -16,39 +17,42 @@ EVICT_NORMAL, EVICT_FIRST = Wide(0x1000000000000000), Wide(0x12F0000000000000)
 FINISH_MAX_BLOCKS = 2**16
 
 
-def gemm_launches(problem: Problem, aligned_c: Operand, context: Context) -> list[Launch]:
-    (config, device, workspace), (a, b, c) = context, (problem.a, problem.b, problem.c)
-    schedule = make_schedule(problem, config, device)
-    epilogue = _epilogue(problem)
+def gemm_launch(problem: Problem, aligned_c: Operand, context: Context) -> Launch:
+    config, device, workspace = context
+    partition, is_aligned = config.partition, problem.c.has_whole_vectors
+    if partition.transposes:
+        problem, aligned_c = swap(problem), aligned_c.transposed
+    a, b, c = problem.a, problem.b, problem.c
+    schedule, epilogue = make_schedule(problem, config, device), _epilogue(problem)
     if config.splits_through_workspace:
         epilogue = epilogue._replace(shape=epilogue.shape._replace(batch1=schedule.splits.value))
-    terms = _terms(problem) if config.stores_with_tma else None
+    terms = problem.terms._replace(unaligned_c=not is_aligned) if partition.is_persistent else None
+    a_policy, b_policy, c_policy = (
+        EVICT_FIRST if each else EVICT_NORMAL
+        for each in evicted_first(problem, partition, schedule, device)
+    )
+    arguments = records.GemmArguments(
+        k=problem.k,
+        a=View.of(a),
+        b=View.of(b),
+        aligned_c=View.of(aligned_c),
+        workspace=records.address(
+            WORKSPACE, workspace.reserve(scheduler_bytes(partition, schedule))
+        ),
+        schedule=schedule,
+        cluster=make_cluster(problem, config, schedule),
+        epilogue=epilogue,
+        a_policy=a_policy,
+        b_policy=b_policy,
+        c_policy=c_policy,
+        blocks=schedule.workers * partition.sharers,
+    )
+    description = f"{config.kernel_class.rpartition('.')[2]} on {arguments.blocks} blocks"
     spec = interface.GemmSpec(
         config.compiled, a.dtype, b.dtype, c.dtype, problem.layout, terms, problem.precision
     )
-    evicted = evicted_first(problem, config, schedule, device)
-    arguments = records.GemmArguments(
-        problem.k,
-        View.of(a),
-        View.of(b),
-        View.of(aligned_c),
-        records.address(WORKSPACE, workspace.reserve(stream_k_bytes(config, schedule))),
-        schedule,
-        epilogue,
-        *(EVICT_FIRST if each else EVICT_NORMAL for each in evicted),
-        0,
-    )
-    launches = []
-    for part in launch_schedules(problem, config, schedule, device):
-        blocks = part.workers.value * config.blocks_per_worker
-        description = (
-            f"{config.kernel_class.rpartition('.')[2]} on {blocks} blocks"
-            + f", from tile {part.first_tile} on" * (part.first_tile > 0)
-            + ", storing to an unaligned C" * (not problem.c.has_whole_vectors)
-        )
-        own = arguments._replace(schedule=part, blocks=blocks)
-        launches.append(Launch(description, spec, device.target, own))
-    return launches
+    remark = "" if is_aligned else ", storing to an unaligned C"
+    return Launch(description + remark, spec, device.target, arguments)
 
 
 def finish_launch(problem: Problem, partials: Operand, splits: int, context: Context) -> Launch:
@@ -65,16 +69,6 @@ def finish_launch(problem: Problem, partials: Operand, splits: int, context: Con
 def untouched(beside: Operand) -> Operand:
     """A valid address for a matrix that the kernel is told not to touch."""
     return beside._replace(strides=(0, 1), batch_strides=())
-
-
-def _terms(problem: Problem) -> interface.Terms:
-    inputs = problem.epilogue.inputs.items()
-    vectors = [(name, "row" if each.strides[0] else "column") for name, each in inputs]
-    if problem.is_scaled:  # one kernel serves either scale alone, and both
-        varies = problem.b.scale and problem.b.scale.strides[0]
-        vectors += [("scale_a", "row"), ("scale_b", "column" if varies else "row")]
-    unaligned_c = not problem.c.has_whole_vectors
-    return interface.Terms(problem.reads_c, problem.activation, tuple(vectors), unaligned_c)
 
 
 def _epilogue(problem: Problem) -> records.EpilogueArguments:

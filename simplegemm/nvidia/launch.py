@@ -1,6 +1,6 @@
 """One launch of a compiled kernel."""
 
-import ctypes
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -33,9 +33,8 @@ class Launch:
 
     def bind(self) -> Launcher:
         kernel, only_scales = kernels.get(self.spec, self.target), self.only_scales
-        numbers = list(flatten(self.arguments))
-        words = (ctypes.c_int64 * len(numbers))(*numbers)
-        record: Any = ctypes.addressof(words)
+        words = array("q", flatten(self.arguments, []))
+        record: Any = words.buffer_info()[0]
         if self.spec.turing:
             from ..jit.driver import Parameters
 

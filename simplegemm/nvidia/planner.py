@@ -24,7 +24,8 @@ def normalize(problem: Problem) -> tuple[Problem, HostLoop]:
 
 def simplified(problem: Problem) -> tuple[Problem, HostLoop]:
     problem, host_loop = peel_batches(merge_batches(problem), KERNEL_BATCH_DIMENSIONS)
-    problem = merge_batches(with_row_major_c(problem))
+    if not (problem.batch_invariant and problem.n == 1):  # where C's major depends on M
+        problem = merge_batches(with_row_major_c(problem))
     return with_smaller_b(problem) if problem.a.dtype.is_complex else problem, host_loop
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..configs.atom import Atom
 from ..configs.base import Config
@@ -10,6 +12,7 @@ from ..configs.mma import MmaConfig
 from ..core.device import Device
 from ..core.dtypes import FP64
 from ..core.problem import Problem, ceil_div
+from .calibration import Survey
 
 SHARED_BYTES_PER_CYCLE = 128
 L2_HIT_BYTES_PER_CYCLE = 64  # into one SM, of tiles that its neighbours load too
@@ -33,7 +36,7 @@ class Rates(NamedTuple):
     def multiply_adds_of(self, atom: Atom) -> float:
         if atom.dtype == FP64:
             return self.fp64_multiply_adds
-        products = 1.5 if atom.is_split else 1  # three for each pair of halves
+        products = 1.5 if atom.is_halved else 1  # three for each pair of halves
         return self.multiply_adds * 2 / atom.size / products
 
 
@@ -51,6 +54,25 @@ RATES = {
 
 def rates_of(device: Device) -> Rates:
     return RATES[max(known for known in RATES if known <= device.capability)]
+
+
+def survey(
+    estimate: Callable[[Problem, Any, Device], float],
+    problem: Problem,
+    wanted: Config,
+    device: Device,
+) -> Survey:
+    """For any kernel that has one block for each tile and split."""
+    completed = dict.fromkeys(wanted.candidates(problem, device))
+    configs = [each for each in completed if each.why_not(problem, device) is None]
+    estimates = [estimate(problem, each, device) for each in configs]
+    features = [
+        (time, *each.blk, each.split_k or 1, each.tile_count(problem) / device.sms)
+        + (problem.m, problem.n, problem.k + 1, problem.a.dtype.size)
+        for each, time in zip(configs, estimates, strict=True)
+    ]
+    logarithms = np.log(features, dtype=np.float32).T
+    return Survey(configs, np.array(estimates), logarithms, np.full(len(configs), True))
 
 
 def estimate(problem: Problem, config: MmaConfig, device: Device) -> float:

@@ -5,12 +5,12 @@ Blocks share a load only while they keep pace: one that falls behind reads from 
 
 from typing import NamedTuple
 
-from ..configs import Config
+from ..configs.base import Partition
 from ..core.device import Device
 from ..core.operand import Operand
-from ..core.problem import Problem, ceil_div
+from ..core.problem import Problem
 from ..core.workspace import CACHE_LINE_BYTES, stored_bytes
-from ..kernels.records import Divisor, Schedule
+from ..kernels.records import Schedule
 
 # In multiples of L2's size.
 OVERFLOW = 2
@@ -19,8 +19,6 @@ ROUND = 0.55
 
 MEMORY_BOUND = 120  # multiply-adds for each element moved
 MIN_ROUNDS, MIN_TILES_PER_BLOCK = 5, 3  # each round refills the pipeline
-STEPS_PER_LAUNCH = 1024  # blocks keep pace for about so long, and a launch costs under 1% of it
-MAX_LAUNCHES = 256
 
 
 class EvictedFirst(NamedTuple):
@@ -30,14 +28,14 @@ class EvictedFirst(NamedTuple):
 
 
 def evicted_first(
-    problem: Problem, config: Config, schedule: Schedule, device: Device
+    problem: Problem, partition: Partition, schedule: Schedule, device: Device
 ) -> EvictedFirst:
     """An operand whose readers all come together, or a C that would push the operands out of L2."""
     inputs, output = _sizes_in_l2(problem, device)
     is_one_wave = (
-        config.is_persistent
-        and schedule.whole_items == schedule.workers.value
-        and schedule.splits.value == 1
+        partition.is_persistent
+        and schedule.whole_items == schedule.workers
+        and schedule.splits.value <= partition.cluster_splits
         and not schedule.shared_steps
     )
 
@@ -45,7 +43,7 @@ def evicted_first(
         longest = LONG_STREAM
         if operand.is_aligned and operand.pitch_bytes % CACHE_LINE_BYTES:
             # Two loads straddle each line, and the second must follow soon.
-            longest = OVERFLOW if is_one_wave or not config.is_persistent else 0
+            longest = OVERFLOW if is_one_wave or not partition.is_persistent else 0
         come_together = is_one_wave or (readers == 1 and all(operand.batch_strides))
         return come_together and inputs <= longest and output <= 1
 
@@ -56,42 +54,19 @@ def evicted_first(
     )
 
 
-def rounds(problem: Problem, config: Config, schedule: Schedule, device: Device) -> int:
+def rounds(problem: Problem, partition: Partition, items: int, device: Device) -> int:
     """How many times as many blocks as fit at once, for a long batch that waits on memory.
 
     Some SMs get less bandwidth than others, and the GPU then gives them fewer of the blocks.
     """
     m, n, k = problem.m, problem.n, problem.k
-    if not config.is_persistent or schedule.shared_steps or not problem.batch:
+    if not problem.batch:
         return 1
     wanted = int(sum(_sizes_in_l2(problem, device)) / ROUND)
     if wanted < MIN_ROUNDS or m * n * k > MEMORY_BOUND * (m * k + n * k + m * n):
         return 1
-    waves = schedule.whole_items // device.clusters(config.blocks_per_worker)
+    waves = items // device.clusters(partition.sharers)
     return max(1, min(wanted, waves // MIN_TILES_PER_BLOCK))
-
-
-def launch_schedules(
-    problem: Problem, config: Config, schedule: Schedule, device: Device
-) -> list[Schedule]:
-    """The schedule of each launch. A long product takes several, which lines its blocks up anew."""
-    if (count := rounds(problem, config, schedule, device)) > 1:
-        workers = count * device.clusters(config.blocks_per_worker)
-        return [schedule._replace(workers=Divisor.of(workers))]
-    tiles, workers = schedule.whole_items, schedule.workers.value
-    waves = ceil_div(tiles, workers)
-    count = min(waves * schedule.steps.value // STEPS_PER_LAUNCH, MAX_LAUNCHES)
-    if count < 2 or schedule.splits.value > 1 or _sizes_in_l2(problem, device)[0] <= OVERFLOW:
-        return [schedule]
-    length = ceil_div(waves, count) * workers
-    *starts, last = range(0, tiles, length)
-    early = schedule._replace(whole_items=length, shared_steps=0)
-    if not schedule.shared_steps:  # the kernel counts on a tile for every worker
-        schedule = schedule._replace(workers=Divisor.of(min(workers, tiles - last)))
-    return [
-        *(early._replace(first_tile=start) for start in starts),
-        schedule._replace(first_tile=last, whole_items=tiles - last),
-    ]
 
 
 def _sizes_in_l2(problem: Problem, device: Device) -> tuple[float, float]:

@@ -20,12 +20,17 @@ FORMAT = Format("simplegemm-table", 1)
 
 
 def user_folder() -> Path:
-    folder = os.environ.get("SIMPLEGEMM_TABLE_DIR") or user_data_path("simplegemm") / "tables"
-    return Path(folder).expanduser()
+    return _folder(os.environ.get("SIMPLEGEMM_TABLE_DIR"))
 
 
-def path_in(folder: Path, device: Device) -> Path:
-    return folder / ("-".join(re.findall("[a-z0-9]+", device.name.lower())) + ".json")
+@cache
+def _folder(chosen: str | None) -> Path:
+    return Path(chosen or user_data_path("simplegemm") / "tables").expanduser()
+
+
+@cache
+def path_in(folder: Path, device: Device, suffix: str = ".json") -> Path:
+    return folder / ("-".join(re.findall("[a-z0-9]+", device.name.lower())) + suffix)
 
 
 def search_paths(device: Device) -> list[Path]:
@@ -47,7 +52,7 @@ def key(problem: Problem) -> str:
 def entries_for(problem: Problem, device: Device) -> Iterator[tuple[str, Path]]:
     """The problem's config as each table spells it, and that table."""
     for path in search_paths(device):
-        if (text := _read_once(path).get(key(problem))) is not None:
+        if (table := _read_once(path)) and (text := table.get(key(problem))) is not None:
             yield text, path
 
 

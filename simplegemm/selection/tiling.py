@@ -2,37 +2,58 @@
 
 import math
 
-from ..configs import Config
+from ..configs import Config, Sm90
+from ..configs.base import Partition
 from ..core.device import Device
 from ..core.problem import Problem, ceil_div
 from ..kernels.interface import STREAM_K_FLAG_BYTES
-from ..kernels.records import Divisor, Schedule
+from ..kernels.records import Cluster, Divisor, Schedule
+from .streaming import rounds
 
 MAX_SHARERS = 4  # of one stream-K tile: its last worker adds the others' sums one by one
+MAX_DRAWN_ITEMS = 2**24
+MIN_DRAWN_BYTES = 2**17  # that an item loads, which takes longer than drawing the next one
+COUNTER_BYTES = 8
 
 
 def make_schedule(problem: Problem, config: Config, device: Device) -> Schedule:
-    (tile_m, tile_n, tile_k), (blocks_m, blocks_n) = config.blk, config.multicast
+    """`problem` is as the kernel sees it: swapped, if the partition transposes."""
+    partition, split_k = config.partition, config.split_k or 1
+    (tile_m, tile_n, tile_k), (blocks_m, blocks_n) = partition.tile, partition.multicast
     height, width = tile_m * blocks_m, tile_n * blocks_n
     tiles_m, tiles_n = ceil_div(problem.m, height), ceil_div(problem.n, width)
-    tiles = tiles_m * tiles_n * problem.batch_count
-    steps = ceil_div(problem.k, tile_k)
-    steps_per_split = ceil_div(steps, config.split_k or 1)
+    tiles, steps = tiles_m * tiles_n * problem.batch_count, ceil_div(problem.k, tile_k)
+    steps_per_split = ceil_div(
+        steps, partition.cluster_splits * (1 if partition.stream_k else split_k)
+    )
     splits = ceil_div(steps, steps_per_split)  # so that none is empty
-    resident = device.clusters(config.blocks_per_worker)
-    workers = tiles * splits
-    if config.is_persistent:
-        # The fewest that need no extra wave: idle SMs leave power and bandwidth to the others.
-        workers = ceil_div(workers, ceil_div(workers, resident))
+    resident = device.clusters(partition.sharers)
 
-    shared_tiles, share = 0, 1
-    if config.uses_stream_k and tiles % resident and 2 * resident * steps < 2**30:
-        shared_tiles = shared_tile_count(tiles, resident)
-        share = max(ceil_div(shared_tiles * steps, resident), ceil_div(steps, MAX_SHARERS))
-        workers = resident if tiles > resident else ceil_div(shared_tiles * steps, share)
+    shared_tiles, pitch, share = 0, steps, 1
+    if partition.stream_k and tiles % resident and 2 * resident * steps < 2**30:
+        shared_tiles, pitch, share = _stream_k(tiles, steps, split_k, resident)
+    whole_items = (tiles - shared_tiles) * splits
+    workers = items = whole_items + ceil_div(shared_tiles * pitch, share)
+    is_dynamic = False
+    if partition.is_persistent and partition.cluster_splits == 1:
+        if shared_tiles:
+            workers = min(items, resident)
+        elif (count := rounds(problem, partition, items, device)) > 1:
+            workers = count * resident
+        else:
+            # The fewest that need no extra wave: idle SMs leave power and bandwidth to the others.
+            workers = ceil_div(items, ceil_div(items, resident))
+        # A producer that could load all of its items at once would draw more than its share.
+        is_paced = steps_per_split >= 2 * (config.stages or 0) or items >= 6 * workers
+        loaded = problem.a.dtype.bytes((tile_m + tile_n) * tile_k * steps_per_split)
+        is_dynamic = (
+            workers <= resident < items < MAX_DRAWN_ITEMS and is_paced and loaded >= MIN_DRAWN_BYTES
+        )
+        if is_dynamic and steps_per_split < 2 * (config.stages or 0):
+            workers = resident  # short items do not keep to waves
     swizzle = swizzle_height(tiles_m, min(workers, resident), height, width)
     return Schedule(
-        workers=Divisor.of(workers),
+        workers=workers,
         tiles_m=tiles_m,
         tiles_n=tiles_n,
         tiles_per_matrix=Divisor.of(tiles_m * tiles_n),
@@ -40,18 +61,43 @@ def make_schedule(problem: Problem, config: Config, device: Device) -> Schedule:
         last_swizzle=Divisor.of(tiles_m % swizzle or swizzle),
         tiles_per_group=Divisor.of(swizzle * tiles_n),
         batch0=Divisor.of(problem.batch[0] if problem.batch else 1),
-        steps=Divisor.of(steps),
+        steps=steps,
         splits=Divisor.of(splits),
         steps_per_split=steps_per_split,
-        whole_items=(tiles - shared_tiles) * splits,
-        shared_steps=shared_tiles * steps,
+        whole_items=whole_items,
+        items=items,
+        pitch=Divisor.of(pitch),
+        shared_steps=shared_tiles * pitch,
         share=Divisor.of(share),
+        is_dynamic=is_dynamic,
     )
 
 
-def shared_tile_count(tiles: int, resident: int) -> int:
+def _stream_k(tiles: int, steps: int, split_k: int, resident: int) -> tuple[int, int, int]:
+    """How many tiles are shared, their pitch and a share's steps."""
+    if split_k > 1:  # the last wave's tiles in equal parts, which keep pace and so share L2
+        share = ceil_div(steps, min(split_k, resident // (tiles % resident)))
+        return tiles % resident, share * ceil_div(steps, share), share
     # The last full wave joins the partial one, so that no tile has more than two workers.
-    return min(tiles, resident + tiles % resident)
+    shared = min(tiles, resident + tiles % resident)
+    return shared, steps, max(ceil_div(shared * steps, resident), ceil_div(steps, MAX_SHARERS))
+
+
+def make_cluster(problem: Problem, config: Config, schedule: Schedule) -> Cluster:
+    partition = config.partition
+    (rows, columns), splits = (
+        partition.multicast,
+        min(partition.cluster_splits, schedule.splits.value),
+    )
+    chunks = config.chunk_count(problem.c.dtype.size) if isinstance(config, Sm90) else 1
+    return Cluster(
+        rows=Divisor.of(rows),
+        columns=columns,
+        sharers=Divisor.of(rows * columns),
+        row_mask=sum(1 << rows * column for column in range(columns)),
+        splits=splits,
+        chunks=Divisor.of(ceil_div(chunks, splits)),
+    )
 
 
 def swizzle_height(tiles_m: int, resident: int, height: int, width: int) -> int:
@@ -60,8 +106,9 @@ def swizzle_height(tiles_m: int, resident: int, height: int, width: int) -> int:
     return ceil_div(tiles_m, max(1, round(tiles_m / square)))
 
 
-def stream_k_bytes(config: Config, schedule: Schedule) -> int:
+def scheduler_bytes(partition: Partition, schedule: Schedule) -> int:
+    """Of workspace, for the counter of items, and stream-K's flags and sums."""
     if not schedule.shared_steps:
-        return 0
-    blocks = schedule.workers.value * config.blocks_per_worker
-    return STREAM_K_FLAG_BYTES + blocks * config.blk[0] * config.blk[1] * 4
+        return COUNTER_BYTES * schedule.is_dynamic
+    blocks = (schedule.items - schedule.whole_items) * partition.sharers
+    return STREAM_K_FLAG_BYTES + blocks * partition.tile[0] * partition.tile[1] * 4

@@ -44,7 +44,7 @@ class MachineCode:
         records.build(type(record), kinds.append)
         widths = {int: "u32", records.Wide: "u64", records.Address: "u64"}
         declared = re.findall(r"\.param \.(\w+) \w+_param_\d+", self.ptx)
-        assert len(kinds) == len(list(records.flatten(record)))
+        assert len(kinds) == len(records.flatten(record, []))
         return declared == [widths.get(kind, "f64") for kind in kinds]
 
     def count(self, prefix):

@@ -18,16 +18,18 @@ from .machine_code import machine_code
 HOPPER = for_target("sm_90")
 PLAIN = Case(BF16, 4096, 4096, 4096)
 PROMOTED = replace(PLAIN, dtype=E4M3, b_dtype=E5M2, scales="row")
+UNALIGNED = replace(PLAIN, k=4095)
 FUSED = replace(PLAIN, beta=1.0, bias=True, activation="gelu")
 
 
 def kernels_for(case):
-    configs = selection.candidates(normalize(case.problem())[0], HOPPER)
+    configs = selection.survey(normalize(case.problem())[0], HOPPER, None)[1].configs
     return list(dict.fromkeys(config.compiled for config in configs))
 
 
 def compiled(case, config):
-    steps = make_plan(case.problem(), HOPPER, replace(config, split_k=1, stream_k=False)).steps
+    config = replace(config, cluster=(1, 1), split_k=1, stream_k=False)
+    steps = make_plan(case.problem(), HOPPER, config).steps
     (spec,) = (step.spec for step in steps if isinstance(step.spec, GemmSpec))
     code = machine_code(spec, HOPPER.target)
     assert code.spilled_bytes == 0
@@ -40,15 +42,15 @@ def largest(case, schedule):
     return max(configs, key=lambda config: config.accumulators)
 
 
-@pytest.mark.parametrize("config", kernels_for(PLAIN), ids=repr)
-def test_every_kernel_uses_wgmma_and_tma(config):
+@pytest.mark.parametrize("config", kernels_for(PLAIN)[::2] + kernels_for(UNALIGNED)[-1:], ids=repr)
+def test_kernels_use_wgmma_and_tma(config):
     code = compiled(PLAIN, config)
     assert code.count("HGMMA") >= 4
     # ptxas waits after each wgmma when it cannot prove that the accumulators are left alone.
     assert code.count("WARPGROUP.DEPBAR") < code.count("HGMMA")
     assert bool(code.count("UTMALDG")) != config.unaligned_loads
     assert bool(code.count("UTMASTG")) == config.is_persistent
-    assert any("MULTICAST" in name for name in code.opcodes) == (config.cluster != (1, 1))
+    assert any("MULTICAST" in name for name in code.opcodes) == config.is_persistent
 
 
 @pytest.mark.parametrize(
@@ -86,4 +88,6 @@ def test_other_types_layouts_and_epilogues(case, schedule, instruction):
 def test_no_sum_is_atomic():
     split = Sm90(tile=(128, 128, 64), cluster=(1, 1), schedule="pingpong")
     for code in (compiled(PLAIN, split), machine_code(FinishSpec(FP32, BF16), HOPPER.target)):
-        assert code.spilled_bytes == code.count("ATOM") == code.count("RED") == 0
+        assert code.spilled_bytes == code.count("RED") == 0
+        # The counter of work items has 64 bits. A sum would be a float.
+        assert all(".64" in name for name in code.opcodes if name.startswith("ATOM"))

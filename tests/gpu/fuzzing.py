@@ -62,7 +62,7 @@ class Recipe:
         if torch.version.hip:  # its instances each take only some alignments
             return [self.family]
         found = harness.candidates(self.family, self.kind, 64, 64, 2048, self.layout)
-        kernels = {each.compiled for each in found if not each.loads_unaligned}
+        kernels = {each.compiled for each in found if _takes_any_problem(each)}
         kernel = self.dice.choice(sorted(kernels, key=repr))
         return [each for each in found if each.compiled == kernel and each.split_k <= 6]
 
@@ -79,7 +79,7 @@ class Recipe:
         dice, kind = self.dice, self.kind
         config = dice.choice(self.variants)
         config = replace(config, split_k=dice.choice([1, config.split_k]))
-        is_fixed = config.stores_with_tma and not config.splits_through_workspace
+        is_fixed = config.partition.is_persistent and not config.splits_through_workspace
         terms = self.terms if is_fixed else self._terms()
         step = dice.choice([1, 16])
         most = 300 if config.splits_through_workspace else dice.choice([100, 300, 300, 2000])
@@ -142,3 +142,7 @@ class Recipe:
 
 def _for_gemm(arguments):
     return {name.upper() if len(name) == 1 else name: value for name, value in arguments.items()}
+
+
+def _takes_any_problem(config):
+    return not (getattr(config, "unaligned_loads", False) or config.partition.transposes)

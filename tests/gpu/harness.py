@@ -79,15 +79,18 @@ def candidates(family, kind, m, n, k, layout="kk"):
     if torch.version.hip:
         found = family.candidates(case.problem(), gpu)
         return [each for each in found if each.why_not(case.problem(), gpu) is None]
-    return list(selection.ranked(normalized(case), gpu, family))
+    problem = normalized(case)
+    others = selection.survey(problem, gpu, family)[1].configs  # which it would not consider here
+    found = dict.fromkeys([*selection.ranked(problem, gpu, family), *others])
+    return [each for each in found if each.why_not(problem, gpu) is None]
 
 
 def fits_in_registers(a, b, c, **options):
-    """Wide tiles refuse an epilogue of many terms. Any other refusal raises."""
+    """Wide tiles refuse an epilogue of many terms, and swapped ones some. Other refusals raise."""
     try:
         simplegemm.plan(a, b, c, **options)
     except ValueError as refusal:
-        if "this epilogue need" in str(refusal):
+        if "this epilogue need" in str(refusal) or "computes C.T" in str(refusal):
             return False
         raise
     return True

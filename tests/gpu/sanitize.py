@@ -40,19 +40,21 @@ def _cases_of(family, kind):
     """For fp16 every kernel, with its splits. For the other types, one of each kernel class."""
     is_fp16 = kind.dtype == dtypes.FP16
     found = harness.candidates(family, kind, 63, 63, 2047)
-    whole = [config for config in found if config.split_k == 1 and not config.uses_stream_k]
+    whole = {each.compiled: each for each in found[::-1] if each.split_k == 1}.values()
+    whole = list(whole)[::-1]
     if not is_fp16:
         whole = {config.kernel_class: config for config in whole[::-1]}.values()
     for config in whole:
         scales = "row" if kind.dtype.size == 1 else None
         like = Case(m=1, n=1, k=1, config=config, scales=scales, **kind._asdict())
         yield from (replace(like, m=m, n=n, k=k) for m, n, k in ALIGNED_SIZES)
-        if is_fp16 or not config.stores_with_tma:
+        if is_fp16 or not config.partition.is_persistent:
             m, n, k = UNALIGNED_SIZE
             fused = replace(like, m=m, n=n, k=k, batch=2, beta=0.5, bias=True)
             lacks_registers = config.why_not(normalized(fused), device.describe(0))
-            yield replace(fused, beta=0) if lacks_registers else fused
-    shared = [config for config in found if config.split_k == 3 or config.uses_stream_k]
+            if not config.partition.transposes:
+                yield replace(fused, beta=0) if lacks_registers else fused
+    shared = [config for config in found if config.split_k == 3 or config.partition.stream_k]
     for config in {(each.kernel_class, each.split_k): each for each in shared}.values():
         if is_fp16:
             yield Case(kind.dtype, 100, 136, 1040, config=config)

@@ -65,8 +65,12 @@ def subject(request, family):
     found = harness.candidates(family, kind, M, N, K)
     if torch.version.hip:  # its instances each take only some alignments
         return Subject(kind, family)
-    whole = [each for each in found if each.split_k == 1 and not each.loads_unaligned]
-    return Subject(kind, min(whole, key=lambda each: (each.stores_with_tma, -min(64, *each.blk))))
+    whole = [
+        each for each in found if each.split_k == 1 and not getattr(each, "unaligned_loads", False)
+    ]
+    return Subject(
+        kind, min(whole, key=lambda each: (each.partition.is_persistent, -min(64, *each.blk)))
+    )
 
 
 def test_sizes(subject):

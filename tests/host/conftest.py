@@ -91,6 +91,8 @@ def gpu(monkeypatch):
         multi_processor_count=132,
         shared_memory_per_block_optin=227 * 1024,
         L2_cache_size=2**16,
+        memory_clock_rate=2_619_000,
+        memory_bus_width=5120,
     )
     answers = {
         "is_available": True,

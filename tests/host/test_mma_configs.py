@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simplegemm.benchmark.cases import Case
+from simplegemm.benchmark.tuning import normalized
 from simplegemm.configs import Sm75, Sm80, Sm89, Sm90, family_of
 from simplegemm.core.device import KIB, SHARED_MEMORY, Device, for_target
 from simplegemm.core.dtypes import BF16, E4M3, FP16, FP32, FP64, INT8
@@ -72,9 +73,9 @@ def test_a_refusal_gives_its_reason(target, config, dtype, precision, reason):
 def test_a_family_can_run_all_of_its_own_kernels(target):
     device = for_target(target)
     for dtype, precision in KINDS:
-        inner = FP16 if precision == "fp16x3" else dtype
-        for kernel in Sm80.kernels(device, inner, precision):
-            assert pick(target, kernel, dtype, precision=precision).compiled == kernel
+        problem = normalized(Case(dtype, 512, 512, 512, precision=precision))
+        reasons = [each.why_not(problem, device) for each in Sm80().candidates(problem, device)]
+        assert len(reasons) >= 4 and not any(reasons)
 
 
 def test_selection_reads_the_number_of_sms():

@@ -77,8 +77,8 @@ def test_a_refusal_gives_its_reason(config, options, reason):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", [FP32, FP64], ids=str)
 def test_a_card_can_run_all_of_the_kernels(target, dtype):
-    for kernel in Simt.kernels(for_target(target), dtype):
-        assert plan(target, kernel, dtype).config.compiled == kernel
+    for kernel in Simt().candidates(Case(dtype, 512, 512, 512).problem(), for_target(target)):
+        assert plan(target, kernel, dtype).config == kernel
 
 
 sides = st.sampled_from([8, 16, 32, 48, 64, 128, 256])

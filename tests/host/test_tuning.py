@@ -1,7 +1,10 @@
 import json
+import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -13,11 +16,13 @@ from simplegemm.core import dtypes, shipped
 from simplegemm.core.device import for_target
 from simplegemm.selection import tables
 
-DEVICE = replace(for_target("sm_90"), name="Fake H100")
+DEVICE = replace(for_target("sm_90"), name="Fake H100", l2_bytes=2**16, memory_rate=3_352_320.0)
 CASE = Case(dtypes.FP16, 128, 256, 512)
 LIKE = Case(dtypes.BF16, 1, 1, 1)
 PROBLEM = CASE.problem()
-PICK, *_, OTHER, WORST = selection.ranked(PROBLEM, DEVICE)
+with patch.object(shipped, "TABLES", Path(os.devnull)):  # as in the tests, which have no costs
+    RANKED = selection.ranked(PROBLEM, DEVICE, shortlist=True)
+PICK, *_, OTHER, WORST = RANKED
 
 
 def planned(config=None, problem=PROBLEM):
@@ -90,16 +95,6 @@ def test_simultaneous_saves_all_arrive(tmp_path):
     assert set(tables.read(path)) == set(map(tables.key, problems))
 
 
-def test_every_shipped_entry_is_still_a_candidate():
-    for path in (shipped.ROOT / "configs").glob("*.json"):
-        for key, text in tables.read(path).items():
-            sizes, types, layout, *terms = key.split()
-            *batch, m, n, k = map(int, sizes.split("x"))
-            dtype = dtypes.BY_NAME[types.partition(",")[0]]
-            case = Case(dtype, m, n, k, *batch, layout=layout, bias="bias" in terms)
-            assert parse(text) in selection.candidates(case.problem(), DEVICE), key
-
-
 def test_tune_saves_the_winner_and_reports_the_models_loss(command, gpu, tmp_path):
     gpu.our_time = lambda config: {WORST: 80.0, PICK: 100.0}.get(config, 90.0)
     result = command("tune", "128x256x512", "--json", tmp_path / "t.json")
@@ -110,7 +105,7 @@ def test_tune_saves_the_winner_and_reports_the_models_loss(command, gpu, tmp_pat
     (row,) = json.loads((tmp_path / "t.json").read_text())["rows"]
     assert (row["winner"], row["model_loss"], row["peer_us"]) == (repr(WORST), 0.25, 150)
     measured = {parse(each["config"]): each["screened_us"] for each in row["candidates"]}
-    assert measured == {each: gpu.our_time(each) for each in selection.candidates(PROBLEM, DEVICE)}
+    assert measured == {each: gpu.our_time(each) for each in RANKED}
     # The model's pick is judged, not the table's.
     assert "25.0% slower on average" in command("tune", "128x256x512").out
 

@@ -27,7 +27,7 @@ PTX_INPUTS = {
 }
 PTX_SUMS = {FP32: "f32", INT32: "s32", FP64: "f64"}
 # Which halves of A and of B meet. The small products go first, while the sum can still hold them.
-SPLIT_PRODUCTS = ((1, 0), (0, 1), (0, 0))
+HALVES_PRODUCTS = ((1, 0), (0, 1), (0, 0))
 
 
 class Fragments(NamedTuple):
@@ -99,7 +99,7 @@ def multiply_slice(
     name = "mma.sync.aligned.m{}n{}k{}.row.col.{}.{}.{}.{}".format(*atom.shape, *types, types[0])
     cells = cute.size(a, [1])
     tall, deep = atom.shape[0] // 8, cells * atom.shape[2] // atom.slice_depth
-    depths = SPLIT_PRODUCTS if atom.is_split else [(k, k) for k in range(cells // deep)]
+    depths = HALVES_PRODUCTS if atom.is_halved else [(k, k) for k in range(cells // deep)]
     tops, columns = range(0, cute.size(a, [0]), tall), range(cute.size(b, [0]))
     # Back and forth, so that each instruction shares an operand with the one before it.
     path = [(top, column) for i, top in enumerate(tops) for column in columns[:: (-1) ** i]]

@@ -36,7 +36,7 @@ class MmaKernel(Kernel):
         block, (warp, lane) = cute.arch.block_idx()[0], divide(cute.arch.thread_idx()[0], 32)
         warp = cute.arch.make_warp_uniform(warp)
         warp_row, warp_column = divide(warp, self.warps[1])
-        work = whole_work(arguments.schedule, block, block)
+        work = whole_work(arguments.schedule, block)
         at = locate(arguments.schedule, work.tile)
 
         a_shape, b_shape = arguments.operand_shapes

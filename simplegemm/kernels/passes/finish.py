@@ -41,7 +41,14 @@ class FinishKernel(Kernel):
                     partial = vector_at(start + (split + i) * strides.batch1, FINISH_COLUMNS)
                     if split + i < arguments.splits:
                         terms[None, i].store(partial.load())
-                for i in cutlass.range_constexpr(LOADS_IN_FLIGHT):
-                    sums.store(sums.load() + terms[None, i].load())
+                sums.store(
+                    sums.load() + _pairwise([terms[None, i].load() for i in range(LOADS_IN_FLIGHT)])
+                )
             finish_run(epilogue, sums, row, column, (batch0, batch1))
             run += cute.arch.grid_dim()[0] * FINISH_THREADS
+
+
+def _pairwise(terms: list[cute.TensorSSA]) -> cute.TensorSSA:
+    """A tree of sums rounds less than a chain."""
+    half = len(terms) // 2
+    return _pairwise(terms[:half]) + _pairwise(terms[half:]) if half else terms[0]

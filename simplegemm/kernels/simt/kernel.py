@@ -1,5 +1,7 @@
 """One block multiplies one tile of C, or one split of its K range."""
 
+import math
+
 import cutlass
 from cutlass import Int32, cute
 
@@ -16,6 +18,8 @@ from ..records import GemmArguments
 from ..scheduler import Work, locate, whole_work
 from .tiles import Pair, deposit, load_fragments, skewed_tile
 
+CARRIED_TERMS = 256  # in each block of a long fp32 sum
+
 
 def add_outer_product(acc: cute.Tensor, fragments: Pair, k: int) -> None:
     """Back and forth, so that each FMA finds one of its factors in the operand reuse cache."""
@@ -23,6 +27,14 @@ def add_outer_product(acc: cute.Tensor, fragments: Pair, k: int) -> None:
     for i in range(rows):
         for j in range(columns)[:: -1 if i % 2 else 1]:
             acc[i, j] = cute.math.fma(a[i], b[j], acc[i, j])
+
+
+def carry(total: cute.Tensor, acc: cute.Tensor) -> None:
+    """Move a block's sums into the totals. What rounding drops stays, to start the next block."""
+    for i in range(cute.size(acc)):
+        grown = total[i] + acc[i]
+        dropped = acc[i] - (grown - total[i])
+        total[i], acc[i] = grown, cutlass.select_(cute.math.absf(grown) < math.inf, dropped, 0.0)
 
 
 class SimtKernel(Kernel):
@@ -46,7 +58,7 @@ class SimtKernel(Kernel):
         spec, config, k_major = self.spec, self.config, self.spec.k_major
         (tile_m, tile_n, depth), dtype = config.blk, numeric(spec.a)
         block = cute.arch.block_idx()[0]
-        work = whole_work(arguments.schedule, block, block)
+        work = whole_work(arguments.schedule, block)
         at = locate(arguments.schedule, work.tile)
         matrix = (None, None, at.batch0, at.batch1)
 
@@ -95,7 +107,9 @@ class SimtKernel(Kernel):
         for operand in loads:
             deposit(operand, Int32(0))
             fetch(operand, work.steps > 1, operand.held, 0, 1)
-        for each in (acc, *fragments):
+        carries = self.config.carries and self.spec.a.size == 4
+        total, turns_per_block = cute.make_fragment_like(acc), CARRIED_TERMS // depth
+        for each in (acc, total, *fragments):
             each.fill(0)
 
         # The barrier opens the loop, and the last product of the turn before hides the first load.
@@ -111,7 +125,12 @@ class SimtKernel(Kernel):
                         fetch(operand, turn + 2 < work.steps, operand.held, 0, 1)
                 add_outer_product(acc, fragments, index - 1)
             stage = stage_bytes - stage
+            if cutlass.const_expr(carries):
+                if (turn + 1) & (turns_per_block - 1) == 0:
+                    carry(total, acc)
         add_outer_product(acc, fragments, depth - 1)
+        if cutlass.const_expr(carries):
+            acc.store(acc.load() + total.load())
         cute.arch.sync_threads()  # the epilogue overwrites the stages
 
     @cute.jit

@@ -31,12 +31,15 @@ from .loads import (
     load_steps,
     make_operand,
     partition_loads,
+    prefetch,
     pull_back,
     swizzled_layout,
 )
 from .mainloop import begin, complete, make_main_loop, multiply
-from .pipeline import make_pipeline
+from .pipeline import Pipeline, make_pipeline
 from .unaligned_loads import LOADER_THREADS, UnalignedOperand, load_unaligned_steps
+
+PREFETCHED_STEPS = 2  # while the kernel before still runs. More would hold up the real loads.
 
 
 class ClusterKKernel(Kernel):
@@ -48,11 +51,10 @@ class ClusterKKernel(Kernel):
         assert isinstance(config, Sm90) and config.stages
         self.config, self.tile, self.stages = config, config.blk, config.stages
         self.types, self.k_major = (spec.a, spec.b), spec.k_major
-        self.order = -1 if config.is_swapped else 1  # of A and B, as wgmma sees them
         self.consumer_threads = 128 * config.consumers
         self.threads = self.consumer_threads + (LOADER_THREADS if config.unaligned_loads else 32)
         # The percentage of L1 to use as shared memory. Loads without TMA need the rest.
-        used = 2 * (self.stages * config.stage_bytes(spec.a.size) + 2 * KIB)
+        used = 2 * (self.stages * config.stage_bytes(spec.a, spec.b) + 2 * KIB)
         self.carveout = min(100, 100 * used // SHARED_MEMORY + 1) if config.unaligned_loads else 100
         # The padding spreads a warp's accumulators over all the banks.
         self.pitch = self.tile[1] + (4 if config.is_swapped else 8)
@@ -78,15 +80,15 @@ class ClusterKKernel(Kernel):
             mA = aligned_matrices(operand_type(spec.a), arguments.a, a_shape, self.k_major[0])
             mB = aligned_matrices(operand_type(spec.b), arguments.b, b_shape, self.k_major[1])
             a_layout, b_layout = self.shared_layouts()
-            operand_a = make_operand(mA, a_layout, 1, arguments.a_policy)
-            operand_b = make_operand(mB, b_layout, 1, arguments.b_policy)
+            operand_a = make_operand(mA, a_layout, arguments.a_policy)
+            operand_b = make_operand(mB, b_layout, arguments.b_policy)
         epilogue = make_epilogue(spec.c, arguments.epilogue)
         self.launch(
             self.kernel(operand_a, operand_b, epilogue, schedule),
             arguments.blocks,
             stream,
             cluster=(schedule.splits.value, 1, 1),
-            min_blocks_per_mp=self.config.blocks_per_sm(spec.a.size),
+            min_blocks_per_mp=self.config.blocks_per_sm(spec.a, spec.b),
             preferred_smem_carveout=self.carveout,
         )
 
@@ -99,7 +101,7 @@ class ClusterKKernel(Kernel):
         schedule: Schedule,
     ) -> None:
         spec, config = self.spec, self.config
-        thread, block = cute.arch.thread_idx()[0], cute.arch.block_idx()[0]
+        block = cute.arch.block_idx()[0]
         warp = cute.arch.make_warp_uniform(cute.arch.warp_idx())
         is_producer = warp >= 4 * config.consumers
         if cutlass.const_expr(not config.unaligned_loads):
@@ -113,42 +115,32 @@ class ClusterKKernel(Kernel):
         sA = allocate_swizzled(smem, operand_type(spec.a), a_layout)  # (BLK_M, BLK_K, stage)
         sB = allocate_swizzled(smem, operand_type(spec.b), b_layout)  # (BLK_N, BLK_K, stage)
         # The partial sums take the stages' place.
-        stage_bytes = config.stage_bytes(self.spec.a.size)
+        stage_bytes = config.stage_bytes(spec.a, spec.b)
         smem.allocate(max(16, 4 * self.tile[0] * self.pitch - self.stages * stage_bytes))
         partials = cute.make_tensor(
             cute.recast_ptr(sA.iterator, dtype=numeric(spec.a.sum_type)),
             cute.make_layout(self.tile[:2], stride=(self.pitch, 1)),
         )
-        work = whole_work(schedule, block, block)
+        work = whole_work(schedule, block)
         at = locate(schedule, work.tile)
         start = (at.m * self.tile[0], at.n * self.tile[1])
         top, left = map(pull_back, start, self.tile, epilogue.shape, (8, 8))
         cute.arch.sync_threads()
-        self.wait_for_prior_grid()
 
         if is_producer:
             if cutlass.const_expr(config.unaligned_loads):
+                self.wait_for_prior_grid()
                 load_unaligned_steps(pipeline, (a, b), (sA, sB), (top, left), at[2:], work)
             else:
-                loads = (partition_loads(a, sA, top, at[2:]), partition_loads(b, sB, left, at[2:]))[
-                    :: self.order
-                ]
-                load_steps(pipeline, loads, stage_bytes, Int32(0), work.first_step, work.steps)
+                loads = self.as_wgmma_sees(
+                    tuple(map(partition_loads, (a, b), (sA, sB), (top, left), (at[2:], at[2:])))
+                )
+                prefetch(loads, work.first_step, cutlass.min(work.steps, PREFETCHED_STEPS))
+                self.wait_for_prior_grid()
+                load_steps(pipeline, loads, Int32(0), work.first_step, work.steps)
         else:
-            types, majors = self.types[:: self.order], self.k_major[:: self.order]
-            mma = make_mma(types, config.mma_tile[1], majors)
-            group = warp >> 2
-            loop = make_main_loop(pipeline, mma, *(sA, sB)[:: self.order], group, config.consumers)
-            begin(loop, spec)
-            multiply(loop, spec, Int32(0), Int32(0), work.steps)
-            complete(loop, spec, work.steps)
-            cute.arch.barrier(barrier_id=1, number_of_threads=self.consumer_threads)
-            as_computed = cute.make_tensor(
-                partials.iterator, cute.select(partials.layout, [0, 1][:: self.order])
-            )
-            rows, columns, _ = config.mma_tile
-            own_rows = cute.local_tile(as_computed, (rows // config.consumers, columns), (group, 0))
-            cute.autovec_copy(loop.acc, mma.get_slice(thread & 127).partition_C(own_rows))
+            self.wait_for_prior_grid()
+            self.consume(pipeline, (sA, sB), partials, work.steps)
 
         cute.arch.cluster_arrive()
         cute.arch.cluster_wait()
@@ -156,6 +148,29 @@ class ClusterKKernel(Kernel):
         self.reduce(epilogue, own, at, work.split, schedule.splits.value)
         cute.arch.cluster_arrive_relaxed()  # no block may exit while another reads its sums
         cute.arch.cluster_wait()
+
+    def as_wgmma_sees(self, a_and_b: tuple) -> tuple:
+        """A swapped tile computes C.T, so B is wgmma's first operand."""
+        return a_and_b[::-1] if self.config.is_swapped else a_and_b
+
+    def consume(
+        self, pipeline: Pipeline, stages: tuple, partials: cute.Tensor, steps: Int32
+    ) -> None:
+        """Multiply this block's part of K, and leave the sums in `partials`."""
+        spec, groups, (rows, columns, _) = self.spec, self.config.consumers, self.config.mma_tile
+        group = cute.arch.make_warp_uniform(cute.arch.warp_idx()) >> 2
+        mma = make_mma(self.as_wgmma_sees(self.types), columns, self.as_wgmma_sees(self.k_major))
+        loop = make_main_loop(pipeline, mma, *self.as_wgmma_sees(stages), group, groups)
+        begin(loop, spec)
+        multiply(loop, spec, Int32(0), Int32(0), steps)
+        complete(loop, spec, steps)
+        # The sums overwrite the stages, so every warp must be done with those.
+        cute.arch.barrier(barrier_id=1, number_of_threads=self.consumer_threads)
+        layout = cute.select(partials.layout, list(self.as_wgmma_sees((0, 1))))
+        tile = cute.make_tensor(partials.iterator, layout)
+        own_rows = cute.local_tile(tile, (rows // groups, columns), (group, 0))
+        thread = cute.arch.thread_idx()[0] & 127
+        cute.autovec_copy(loop.acc, mma.get_slice(thread).partition_C(own_rows))
 
     @cute.jit
     def reduce(

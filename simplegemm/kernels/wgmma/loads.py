@@ -1,6 +1,7 @@
 """The producer's side: tiles of A and B into swizzled shared memory."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import cutlass
@@ -13,19 +14,25 @@ from .pipeline import Pipeline, wait_until_empty
 
 class TmaOperand(NamedTuple):
     atom: cute.CopyAtom
+    multicast_atom: cute.CopyAtom | None  # which is slower, even with only one receiver
     coordinates: cute.Tensor  # (rows, K, batch0, batch1), as TMA addresses them
     rows: Int32
     policy: Int64
 
 
 class TileLoad(NamedTuple):
-    """One block's part in loading a row of tiles."""
+    """A row of tiles, and the stages that they go to."""
 
-    atom: cute.CopyAtom
+    operand: TmaOperand
     source: cute.Tensor  # (TMA, step)
     destination: cute.Tensor  # (TMA, stage)
-    receivers: cutlass.Int16 | None  # a bit for each block of the cluster that gets the data
-    policy: Int64
+
+
+class Multicast(NamedTuple):
+    """The blocks that need the same tiles of an operand. They take turns to load them for all."""
+
+    mask: Int32  # a bit for each, by its rank in the cluster
+    count: Int32
 
 
 def swizzled_layout(
@@ -45,14 +52,15 @@ def allocate_swizzled(
 
 
 def make_operand(
-    matrices: cute.Tensor, layout: cute.ComposedLayout, sharers: int, policy: Int64
+    matrices: cute.Tensor, layout: cute.ComposedLayout, policy: Int64, multicasts: bool = False
 ) -> TmaOperand:
-    """With multicast, each of the `sharers` loads a slice of the tile for all of them."""
-    multicast = sharers > 1
-    op = cpasync.CopyBulkTensorTileG2SMulticastOp if multicast else cpasync.CopyBulkTensorTileG2SOp
     tile = (cute.size(layout, [0]), cute.size(layout, [1]))
-    atom, coordinates = cpasync.make_tiled_tma_atom(op(), matrices, layout, tile, sharers)
-    return TmaOperand(atom, coordinates, matrices.shape[0], policy)
+    make = partial(
+        cpasync.make_tiled_tma_atom, gmem_tensor=matrices, smem_layout_=layout, cta_tiler=tile
+    )
+    atom, coordinates = make(cpasync.CopyBulkTensorTileG2SOp())
+    multicast_atom = make(cpasync.CopyBulkTensorTileG2SMulticastOp()).atom if multicasts else None
+    return TmaOperand(atom, multicast_atom, coordinates, matrices.shape[0], policy)
 
 
 def pull_back(start: Int32, length: int, size: Int32, unit: int) -> Int32:
@@ -65,59 +73,63 @@ def pull_back(start: Int32, length: int, size: Int32, unit: int) -> Int32:
 
 
 def partition_loads(
-    operand: TmaOperand,
-    stages: cute.Tensor,
-    top: Int32,
-    batch: tuple[Int32, Int32],
-    sharer: Int32 = 0,
-    sharers: int = 1,
-    receivers: cutlass.Int16 | None = None,
+    operand: TmaOperand, stages: cute.Tensor, top: Int32, batch: tuple[Int32, Int32]
 ) -> TileLoad:
     tile = (cute.size(stages, [0]), cute.size(stages, [1]))
-    matrix = operand.coordinates[None, None, batch[0], batch[1]]
-    tiles = cute.local_tile(
-        cute.domain_offset((top, 0), matrix), tile, (0, None)
-    )  # (BLK, BLK_K, step)
+    matrix = cute.domain_offset((top, 0), operand.coordinates[None, None, batch[0], batch[1]])
+    tiles = cute.local_tile(matrix, tile, (0, None))  # (BLK, BLK_K, step)
     destination, source = cpasync.tma_partition(
-        operand.atom,
-        sharer,
-        cute.make_layout(sharers),
-        cute.group_modes(stages, 0, 2),
-        cute.group_modes(tiles, 0, 2),
+        operand.atom, 0, cute.make_layout(1), *(cute.group_modes(x, 0, 2) for x in (stages, tiles))
     )
-    return TileLoad(
-        operand.atom, source, destination, receivers if sharers > 1 else None, operand.policy
-    )
+    return TileLoad(operand, source, destination)
+
+
+@cute.jit
+def prefetch(loads: tuple[TileLoad, TileLoad], first_k: Int32, count: Int32) -> None:
+    """Into L2, which stays coherent, so this need not wait for the kernel before."""
+    for i in cutlass.range(count, unroll=1):
+        for load in loads:
+            cute.prefetch(load.operand.atom, load.source[None, first_k + i])
 
 
 @cute.jit
 def load_steps(
     pipeline: Pipeline,
     loads: tuple[TileLoad, TileLoad],
-    stage_bytes: cutlass.Constexpr[int],
     step: Int32,
     first_k: Int32,
     count: Int32,
+    multicasts: tuple[Multicast, Multicast] | None = None,
+    turns: tuple[Int32, Int32] | None = None,
 ) -> None:
+    """`turns` are the steps until this block's turn to load each operand."""
+    bits = sum(cute.size(x.destination, [0]) * x.destination.element_type.width for x in loads)
     for i in cutlass.range(count, unroll=1):
         stage = wait_until_empty(pipeline, step + i)
-        barrier = pipeline.full.iterator + stage
         with cute.arch.elect_one():
-            cute.arch.mbarrier_arrive_and_expect_tx(barrier, stage_bytes)
-        _start_copies(loads, first_k + i, stage, barrier)
+            cute.arch.mbarrier_arrive_and_expect_tx(pipeline.full.iterator + stage, bits // 8)
+        if cutlass.const_expr(multicasts is None):
+            for load in loads:
+                _copy(pipeline, load, first_k + i, stage)
+        else:
+            turns = (
+                _take_turn(pipeline, loads[0], first_k + i, stage, multicasts[0], turns[0]),
+                _take_turn(pipeline, loads[1], first_k + i, stage, multicasts[1], turns[1]),
+            )
 
 
-def _start_copies(
-    loads: tuple[TileLoad, TileLoad], k: Int32, stage: Int32, barrier: cute.Pointer
-) -> None:
-    for load in loads:
-        multicast = {} if load.receivers is None else {"mcast_mask": load.receivers}
-        source, destination = load.source[None, k], load.destination[None, stage]
-        cute.copy(
-            load.atom,
-            source,
-            destination,
-            tma_bar_ptr=barrier,
-            cache_policy=load.policy,
-            **multicast,
-        )
+@cute.jit
+def _take_turn(
+    pipeline: Pipeline, load: TileLoad, k: Int32, stage: Int32, multicast: Multicast, turn: Int32
+) -> Int32:
+    if multicast.count == 1:
+        _copy(pipeline, load, k, stage)
+    elif turn == 0:
+        _copy(pipeline, load, k, stage, mcast_mask=cutlass.Int16(multicast.mask))
+    return Int32(cutlass.select_(turn == 0, multicast.count, turn)) - 1
+
+
+def _copy(pipeline: Pipeline, load: TileLoad, k: Int32, stage: Int32, **options: object) -> None:
+    atom = load.operand.multicast_atom if options else load.operand.atom
+    options |= {"tma_bar_ptr": pipeline.full.iterator + stage, "cache_policy": load.operand.policy}
+    cute.copy(atom, load.source[None, k], load.destination[None, stage], **options)

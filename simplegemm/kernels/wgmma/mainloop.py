@@ -8,7 +8,7 @@ from cutlass.cute.nvgpu import warpgroup
 
 from ..interface import GemmSpec
 from .instructions import promoted_runs
-from .pipeline import Pipeline, release, wait_until_full
+from .pipeline import Peers, Pipeline, release, wait_until_full
 
 
 class MainLoop(NamedTuple):
@@ -17,6 +17,7 @@ class MainLoop(NamedTuple):
     tCrA: cute.Tensor  # (MMA, MMA_M, MMA_K, stage): descriptors of shared memory
     tCrB: cute.Tensor  # (MMA, 1, MMA_K, stage)
     acc: cute.Tensor  # (MMA, MMA_M, 1)
+    peers: Peers | None
 
 
 def make_main_loop(
@@ -26,6 +27,7 @@ def make_main_loop(
     sB: cute.Tensor,
     group: Int32,
     groups: int,
+    peers: Peers | None = None,
 ) -> MainLoop:
     """For warpgroup `group` of the `groups` that divide the tile's rows."""
     rows, columns = cute.size(sA, [0]) // groups, cute.size(sB, [0])
@@ -37,6 +39,7 @@ def make_main_loop(
         mma.make_fragment_A(part.partition_A(own_rows)),
         mma.make_fragment_B(part.partition_B(sB)),
         cute.make_rmem_tensor(mma.partition_shape_C((rows, columns)), mma.op.acc_dtype),
+        peers,
     )
 
 
@@ -58,14 +61,14 @@ def multiply(
             _issue(loop, loop.acc, _slices(loop, stage), accumulate=step != first)
             warpgroup.wait_group(1)
             if step != first:
-                release(loop.pipeline, step - 1, spec.config.blocks_per_worker)
+                release(loop.pipeline, step - 1, loop.peers)
 
 
 def complete(loop: MainLoop, spec: GemmSpec, end: Int32) -> None:
     """Wait for the last step, after which the accumulators can be read."""
     if not _runs(loop, spec):
         warpgroup.wait_group(0)
-        release(loop.pipeline, end - 1, spec.config.blocks_per_worker)
+        release(loop.pipeline, end - 1, loop.peers)
 
 
 def _slices(loop: MainLoop, stage: Int32) -> list[tuple[cute.Tensor, cute.Tensor]]:
@@ -88,7 +91,7 @@ def _promote(loop: MainLoop, spec: GemmSpec, step: Int32, stage: Int32) -> None:
             _issue(loop, short, pairs, accumulate=False)
             warpgroup.wait_group(0)
             if run is runs[-1] and block == blocks - 1:
-                release(loop.pipeline, step, spec.config.blocks_per_worker)
+                release(loop.pipeline, step, loop.peers)
             total = loop.acc[None, block, 0]
             total.store(total.load() + short[None, 0, 0].load())
 

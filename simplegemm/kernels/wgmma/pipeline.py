@@ -17,22 +17,32 @@ class Pipeline(NamedTuple):
     empty: cute.Tensor  # (stage): barriers that flip when every reader is done with it
 
 
+class Peers(NamedTuple):
+    """The blocks of the cluster that write to this block's stages, and itself."""
+
+    first_rank: Int32
+    count: Int32
+
+
 @cute.jit
-def make_pipeline(
-    smem: cutlass.Constexpr,
-    stages: cutlass.Constexpr[int],
-    writers: cutlass.Constexpr[int],
-    readers: cutlass.Constexpr[int],
-) -> Pipeline:
-    """The barriers are usable after the block, or the cluster, has synchronised."""
-    full, empty = (smem.allocate_tensor(cutlass.Int64, stages, 8) for _ in range(2))
-    if cute.arch.make_warp_uniform(cute.arch.warp_idx()) == 0:
+def init_barriers(
+    smem: cutlass.Constexpr, counts: list, by_warp: cutlass.Constexpr[int]
+) -> cute.Pointer:
+    """They are usable after the block, or the cluster, has synchronised."""
+    barriers = smem.allocate_tensor(cutlass.Int64, len(counts), 8).iterator
+    if cute.arch.make_warp_uniform(cute.arch.warp_idx()) == by_warp:
         with cute.arch.elect_one():
-            for stage in cutlass.range_constexpr(stages):
-                cute.arch.mbarrier_init(full.iterator + stage, writers)
-                cute.arch.mbarrier_init(empty.iterator + stage, readers)
-    cute.arch.mbarrier_init_fence()
-    return Pipeline(full, empty)
+            for i in cutlass.range_constexpr(len(counts)):
+                cute.arch.mbarrier_init(barriers + i, counts[i])
+        cute.arch.mbarrier_init_fence()
+    return barriers
+
+
+def make_pipeline(
+    smem: cutlass.memory.SmemAllocator, stages: int, writers: int, readers: Int32, by_warp: int = 0
+) -> Pipeline:
+    barriers = init_barriers(smem, [writers] * stages + [readers] * stages, by_warp)
+    return Pipeline(cute.make_tensor(barriers, stages), cute.make_tensor(barriers + stages, stages))
 
 
 def wait_until_empty(pipeline: Pipeline, step: Int32) -> Int32:
@@ -48,9 +58,12 @@ def wait_until_full(pipeline: Pipeline, step: Int32) -> Int32:
 
 
 @cute.jit
-def release(pipeline: Pipeline, step: Int32, blocks: cutlass.Constexpr[int]) -> None:
-    """One arrival for this warp, at each of the `blocks` whose producer writes to this stage."""
+def release(pipeline: Pipeline, step: Int32, peers: Peers | None = None) -> None:
+    """One arrival for this warp, at each block whose producer writes to the stage."""
     barrier = pipeline.empty.iterator + divide(step, cute.size(pipeline.empty))[1]
     lane = cute.arch.lane_idx()
-    if lane < blocks:
-        cute.arch.mbarrier_arrive(barrier, lane if cutlass.const_expr(blocks > 1) else None)
+    if cutlass.const_expr(peers is None):
+        if lane == 0:
+            cute.arch.mbarrier_arrive(barrier)
+    elif lane < peers.count:
+        cute.arch.mbarrier_arrive(barrier, peers.first_rank + lane)

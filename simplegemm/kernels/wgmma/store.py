@@ -1,7 +1,8 @@
 """The persistent kernel's way out: each warp stores its own accumulators, with no block barrier.
 
 A warp holds 16 rows of every 64. It passes them through shared memory in chunks of up to 128
-bytes a row, and TMA writes each chunk to C while the warp goes on.
+bytes a row, and TMA writes each chunk to C while the warp goes on. A swapped tile holds C.T, of
+which 16 rows make only 32 bytes of C, so there the four warps of a warpgroup store together.
 """
 
 from functools import partial
@@ -12,10 +13,11 @@ import cutlass
 from cutlass import Float32, Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync, warp
 
+from ...configs import Sm90
 from ...core.workspace import CACHE_LINE_BYTES
 from ..common import offset, vector_at, window
 from ..epilogue import EpilogueParams, activate, finish_values, load_vector
-from ..interface import Terms
+from ..interface import GemmSpec
 
 
 class Output(NamedTuple):
@@ -39,11 +41,14 @@ class Corner(NamedTuple):
 class ChunkStore:
     """The chunks of one warp, numbered down and then across, so that neighbours share a bias."""
 
-    def __init__(self, rows: int, columns: int, width: int, buffers: int, terms: Terms) -> None:
-        self.rows, self.columns, self.width, self.terms = rows, columns, width, terms
-        self.count = rows // 64 * columns // width
-        self.length = width // 2  # values that one lane holds of a chunk
-        self.buffers = min(buffers, self.count)
+    def __init__(self, config: Sm90, spec: GemmSpec) -> None:
+        assert spec.terms
+        self.rows, self.columns = config.mma_tile[0] // config.groups_per_tile, config.mma_tile[1]
+        self.terms, self.transposes = spec.terms, config.is_swapped
+        self.shape = self.height, self.width = config.chunk_shape(spec.c.size)  # of a TMA store
+        self.count = config.chunk_count(spec.c.size)
+        self.length = self.width // 2  # values that one lane holds of a chunk
+        self.buffers = min(config.store_buffers(spec.a, spec.b, spec.c), self.count)
 
     def place(self, chunk: int) -> tuple[int, int]:
         """Which block of 64 rows the chunk is in, and its first column."""
@@ -130,12 +135,15 @@ class ChunkStore:
     def store(
         self, output: Output, sC: cute.Tensor, corner: Corner, chunk: int, rounded: cute.Tensor
     ) -> None:
-        """`sC` is this warp's (16, width, buffer)."""
+        """`sC` is (height, width, buffer)."""
         buffer, at = sC[None, None, chunk % self.buffers], self.corner_of(corner, chunk)
+        # A chunk of another tile goes past C's edge, where nothing is written.
         is_own = (at.row >= at.first_row) & (at.column >= at.first_column)
-        at = at._replace(
-            row=cutlass.select_(is_own, at.row, output.epilogue.shape.rows)
-        )  # or past the edge
+        row = cutlass.select_(is_own, at.row & -self.height, output.epilogue.shape.rows)
+        at = at._replace(row=row)
+        if self.transposes:
+            self._store_as_warpgroup(output, buffer, at, chunk, rounded)
+            return
         if not self.terms.unaligned_c and not 0 < chunk < self.buffers:
             # Wait until TMA has read what this buffer held. Each tile starts again at buffer 0.
             cute.arch.cp_async_bulk_wait_group(self.buffers - 1 if chunk else 0, read=True)
@@ -149,22 +157,46 @@ class ChunkStore:
             cute.arch.sync_warp()
             self._store_with_tma(output, buffer, at)
 
+    @cute.jit
+    def _store_as_warpgroup(
+        self,
+        output: Output,
+        buffer: cute.Tensor,
+        at: Corner,
+        chunk: cutlass.Constexpr[int],
+        rounded: cute.Tensor,
+    ) -> None:
+        """The first warp starts the copies. Before each barrier it frees the next buffer too."""
+        warp = cute.arch.make_warp_uniform(cute.arch.warp_idx())
+        barrier = {"barrier_id": 3 + (warp >> 2), "number_of_threads": 128}
+        if cutlass.const_expr(chunk == 0 or self.buffers == 1):
+            cute.arch.cp_async_bulk_wait_group(0, read=True)
+            cute.arch.barrier(**barrier)
+        self._to_shared(rounded, buffer)
+        cute.arch.fence_proxy("async.shared", space="cta")
+        if cutlass.const_expr(1 < self.buffers <= chunk + 1 < self.count):
+            cute.arch.cp_async_bulk_wait_group(self.buffers - 2, read=True)
+        cute.arch.barrier(**barrier)
+        if warp & 3 == 0:
+            self._store_with_tma(output, buffer, at)
+
     def _to_shared(self, rounded: cute.Tensor, buffer: cute.Tensor) -> None:
-        dtype = rounded.element_type
+        dtype, height = rounded.element_type, self.height
         if dtype.width == 16:
-            atom = cute.make_copy_atom(warp.StMatrix8x8x16bOp(num_matrices=4), dtype)
+            atom = cute.make_copy_atom(warp.StMatrix8x8x16bOp(self.transposes, 4), dtype)
         else:
             atom = cute.make_copy_atom(cute.nvgpu.CopyUniversalOp(), dtype, num_bits_per_copy=64)
-        # (lane, value) -> row + 16 * column: where the tensor core leaves each accumulator.
-        layout = cute.make_layout(((4, 8), (2, 2, self.width // 8)), stride=((32, 1), (16, 8, 128)))
-        copy = cute.make_tiled_copy(atom, layout, (16, self.width))
-        destination = copy.get_slice(cute.arch.lane_idx()).partition_D(buffer)
+        # (thread, value) -> row + height * column: where the tensor core leaves each accumulator.
+        shape = ((4, 8, height // 16), (2, 2, self.width // 8))
+        layout = cute.make_layout(shape, stride=((2 * height, 1, 16), (height, 8, 8 * height)))
+        copy = cute.make_tiled_copy(atom, layout, self.shape)
+        destination = copy.get_slice(cute.arch.thread_idx()[0] % (2 * height)).partition_D(buffer)
         source = cute.make_tensor(rounded.iterator, cute.make_layout(destination.shape))
         cute.copy(copy, source, destination)
 
     def _store_with_tma(self, output: Output, buffer: cute.Tensor, at: Corner) -> None:
         matrix = output.coordinates[(None, None, *at.batch)]
-        box = cute.local_tile(cute.domain_offset(at[:2], matrix), (16, self.width), (0, 0))
+        box = cute.local_tile(cute.domain_offset(at[:2], matrix), self.shape, (0, 0))
         source, destination = cpasync.tma_partition(
             output.atom,
             0,

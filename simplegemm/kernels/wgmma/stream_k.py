@@ -1,6 +1,6 @@
 """Passes partial sums between the blocks that share a stream-K tile, warp to warp.
 
-The workspace holds a flag and a slab of accumulators for each warp of each block. A reader lowers
+The workspace holds a flag and a slab of accumulators for each warp of each share. A reader lowers
 the flags that it waited for, so the workspace needs no clearing, in a CUDA graph either: fresh
 memory holds READY only by a chance of 1 in 2^64.
 """
@@ -15,7 +15,7 @@ READY = 0x5EC7_91D3_A4F6_0B8D
 
 
 def _flag(workspace: Int64, slot: Int32) -> cute.Pointer:
-    return pointer(Int64, workspace) + slot
+    return pointer(Int64, workspace) + 1 + slot  # the first word is the counter of items
 
 
 def _slab(workspace: Int64, slot: Int32, acc: cute.Tensor, i: int) -> cute.Tensor:

@@ -7,7 +7,7 @@ changes what is multiplied comes before selection, and also has `product(problem
 from functools import partial
 
 from ...core.problem import Problem
-from ..arguments import gemm_launches
+from ..arguments import gemm_launch
 from ..launch import Context, Launch
 from . import complex as complex_
 from . import fp16x3, repack, split_k
@@ -29,4 +29,4 @@ def lower(problem: Problem, context: Context, first: int = 0) -> list[Launch]:
         if lowering.applies(problem, context.config):
             return lowering.lower(problem, context, partial(lower, first=index))
     aligned_c, copies = repack.aligned_c(problem, context)
-    return copies + gemm_launches(problem, aligned_c, context)
+    return [*copies, gemm_launch(problem, aligned_c, context)]

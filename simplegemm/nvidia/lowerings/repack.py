@@ -59,7 +59,7 @@ def launches(repacks: list[Repack], context: Context) -> list[Launch]:
 
 def aligned_c(problem: Problem, context: Context) -> tuple[Operand, list[Launch]]:
     """What a kernel that stores with TMA reads the old C from, and the copy that writes it."""
-    if problem.c.has_whole_vectors or not context.config.stores_with_tma:
+    if problem.c.has_whole_vectors or not context.config.partition.is_persistent:
         return problem.c, []
     if not problem.reads_c:
         return untouched(problem.a), []
@@ -69,17 +69,9 @@ def aligned_c(problem: Problem, context: Context) -> tuple[Operand, list[Launch]
 
 def _needs_copies(problem: Problem, config: Config) -> list[bool]:
     def needs_copy(operand: Operand, major: str) -> bool:
-        is_readable = operand.is_aligned and not (config.reads_between_rows and _overlaps(operand))
-        return not (is_readable or config.loads_unaligned) or operand.is_row_major != (major == "k")
+        return not config.can_read(operand) or operand.is_row_major != (major == "k")
 
     return list(map(needs_copy, (problem.a, problem.b), config.required_layout(problem)))
-
-
-def _overlaps(operand: Operand) -> bool:
-    """Whether columns overlap, as in a broadcast along K, so a whole vector could pass the end."""
-    (rows, k), step = operand.shape, operand.strides[1]
-    is_ragged = operand.dtype.bytes(rows) % VECTOR_BYTES != 0
-    return not operand.is_row_major and is_ragged and k > 1 and step < rows
 
 
 def _launch(repacks: list[Repack], context: Context) -> Launch:

@@ -1,0 +1,85 @@
+"""A card's costs: fitted to its timings, stored, and used by selection."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from simplegemm import nvidia, selection
+from simplegemm.benchmark import fitting, populations, sweep
+from simplegemm.benchmark.cases import Case
+from simplegemm.benchmark.tuning import normalized
+from simplegemm.configs import Sm80
+from simplegemm.core import shipped
+from simplegemm.core.device import describe, for_target
+from simplegemm.core.dtypes import BF16
+from simplegemm.selection import calibration, tables
+
+HOPPER = for_target("sm_90")
+SHIPPED = shipped.ROOT / "configs"
+
+
+def test_fit_learns_what_the_card_prefers(command, gpu, monkeypatch):
+    """On this card, only the narrowest tile is fast."""
+
+    def times(case, configs, microseconds):
+        return [(microseconds * (1 if each.blk[0] == 16 else 5),) * 2 for each in configs]
+
+    monkeypatch.setattr(sweep, "launcher", lambda case, config, device: config)
+    monkeypatch.setattr(sweep, "sweep", times)
+    monkeypatch.setattr(fitting, "fit", partial(fitting.fit, rounds=400))
+    unseen = Case(BF16, 900, 3000, 2000).problem()
+    assert nvidia.make_plan(unseen, describe(0), Sm80()).config.blk[0] > 16
+    result = command("tune", "--fit", "--family", "sm80", "--population", "serve", "--count", 60)
+    assert result.status == 0 and "Saved the costs" in result.out
+    assert nvidia.make_plan(unseen, describe(0), Sm80()).config.blk[0] == 16
+    device, timings = fitting.read(tables.user_folder() / "fake-h100.timings.json.gz")
+    assert device == describe(0) and len(timings) == 60
+
+
+def test_fit_refusals(refusal, gpu, monkeypatch):
+    monkeypatch.setattr(sweep, "launcher", lambda case, config, device: config)
+    monkeypatch.setattr(sweep, "sweep", lambda case, configs, _: [(1, 1)] * len(configs))
+    assert "a fit needs 40" in refusal("tune", "--fit", "64x64x64")
+    assert "--no-save" in refusal("tune", "--fit", "--no-save")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{",
+        '{"format": "simplegemm-costs", "version": 1, "families": {"Sm90": [[0], [1], [[0, 1]]]}}',
+    ],
+)
+def test_damaged_costs_are_named_and_passed_over(text):
+    tables.user_folder().mkdir()
+    calibration.path_in(tables.user_folder(), HOPPER).write_text(text)
+    with pytest.warns(UserWarning, match="ignores the costs in .*sm-90.costs.json"):
+        assert nvidia.make_plan(Case(BF16, 300, 512, 512).problem(), HOPPER, None).config
+
+
+def test_the_shipped_costs_fit_the_shipped_timings(monkeypatch):
+    """Fails when a cost model's features change and the costs are not fitted again."""
+    monkeypatch.setattr(shipped, "TABLES", SHIPPED)
+    device, timings = fitting.read(SHIPPED / "nvidia-h200.timings.json.gz")
+    for family, samples in fitting.samples_by_family(timings[::5], device).items():
+        loss = fitting.mean_loss(samples, calibration.correction_for(device, family))
+        assert loss < 0.03 and loss <= fitting.mean_loss(samples, None)
+
+
+def test_a_hopper_card_without_costs_borrows_them_and_other_cards_do_not(monkeypatch):
+    monkeypatch.setattr(shipped, "TABLES", SHIPPED)
+    assert calibration.correction_for(replace(HOPPER, name="H800"), "Sm90")
+    assert calibration.correction_for(for_target("sm_80"), "Sm80") is None
+
+
+@pytest.mark.parametrize("name", populations.POPULATIONS)
+def test_batch_invariant_picks_never_split_k(name):
+    for case in populations.draw(name, seed=0, count=6):
+        problem = normalized(case)._replace(batch_invariant=True)
+        for family in (None, Sm80()):
+            found = selection.candidates(problem, HOPPER, family)
+            assert {
+                (x.split_k, x.partition.cluster_splits, x.partition.stream_k) for x in found
+            } == {(1, 1, False)}
+        assert len({each.blk[2] for each in found}) == 1

@@ -5,18 +5,18 @@ PyTorch runs only the first, so the library is called directly. The numbers are 
 
 import ctypes
 import weakref
-from ctypes import byref, c_double, c_float, c_int8, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import byref, c_float, c_int8, c_int32, c_int64, c_size_t, c_void_p
 from functools import cache, partial
 from typing import Any
 
 import torch
-from cuda.pathfinder import load_nvidia_dynamic_lib
 from torch import Tensor
 
-from ..core.dtypes import FP8, FP64, INT32, Precision
+from ..core.dtypes import FP8, Precision
 from . import timing
 from .cases import Case, Operands
 from .check import poison
+from .cublas import COMPUTE_TF32, DATA_TYPES, address, call, compute_type, scalar
 from .peers import NoPeerError
 from .timing import Work
 
@@ -24,18 +24,14 @@ PICKS = 16
 WORKSPACE_BYTES = 2**25  # what NVIDIA recommends for Hopper
 AGREEMENT = 0.02  # with our checked result. It shows that the call means the same product.
 
-DATA_TYPES = {
-    **{torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 14},
-    **{torch.complex64: 4, torch.complex128: 5, torch.int8: 3, torch.int32: 10},
-    **{torch.float8_e4m3fn: 28, torch.float8_e5m2: 29},
-}
-COMPUTE_32F, COMPUTE_64F, COMPUTE_32I, COMPUTE_TF32 = 68, 70, 72, 77
 TRANSPOSE_A, TRANSPOSE_B, EPILOGUE, BIAS_POINTER, FAST_ACCUMULATION = 3, 4, 7, 8, 25
 A_SCALE_POINTER, B_SCALE_POINTER, A_SCALE_MODE, B_SCALE_MODE = 17, 18, 31, 32
 BATCH_COUNT, BATCH_STRIDE = 5, 6
 MAX_WORKSPACE = 1
 ONE_SCALE_A_ROW = 3
 EPILOGUES = {None: (1, 4), "relu": (2, 6), "gelu_tanh": (32, 36)}  # without a bias, and with
+
+_call = partial(call, "cublasLt")
 
 
 class Pick(ctypes.Structure):
@@ -72,7 +68,7 @@ class Matmul:
         self.a = _layout(data.a if case.layout[0] == "k" else data.a.mT)
         self.b = _layout(data.b if case.layout[1] == "k" else data.b.mT)
         self.c = _layout(data.c)
-        self.alpha, self.beta = (_scalar(case, each) for each in (case.alpha, case.beta))
+        self.alpha, self.beta = (scalar(case.dtype, each) for each in (case.alpha, case.beta))
         self.workspace = torch.empty(WORKSPACE_BYTES, dtype=torch.uint8, device=data.c.device)
 
     def picks(self) -> list[Pick]:
@@ -87,13 +83,13 @@ class Matmul:
         return partial(self._launch, pick, data)
 
     def _launch(self, pick: Pick, data: Operands) -> None:
-        c = _address(data.c), self.c
+        c = address(data.c), self.c
         _call(
             "Matmul",
             *(_context(data.c.get_device()), self.operation),
-            *(self.alpha, _address(data.b), self.b, _address(data.a), self.a),
+            *(self.alpha, address(data.b), self.b, address(data.a), self.a),
             *(self.beta, *c, *c),
-            *(pick.algorithm, _address(self.workspace), c_size_t(WORKSPACE_BYTES)),
+            *(pick.algorithm, address(self.workspace), c_size_t(WORKSPACE_BYTES)),
             c_void_p(torch.cuda.current_stream().cuda_stream),
         )
 
@@ -109,7 +105,10 @@ def fastest(case: Case, data: Operands) -> "partial[Work]":
     best = partial(matmul.work, picks[min(times, key=times.__getitem__)])
 
     ours = data._replace(c=data.c.clone())
-    scratch.c.copy_(data.c) if case.beta else poison(scratch.c)
+    if case.beta:
+        scratch.c.copy_(data.c)
+    else:
+        poison(scratch.c)
     case.ours(ours)()
     best(scratch)()
     wide = torch.promote_types(data.c.dtype, torch.float32)
@@ -122,12 +121,10 @@ def fastest(case: Case, data: Operands) -> "partial[Work]":
 def _operation(case: Case, data: Operands) -> Handle:
     if case.activation not in EPILOGUES or (case.scales and case.dtype not in FP8):
         raise NoPeerError("cuBLASLt has no such epilogue")
-    sums = case.dtype.sum_type
-    compute = {FP64: COMPUTE_64F, INT32: COMPUTE_32I}.get(sums, COMPUTE_32F)
-    scalars = DATA_TYPES[case.dtype.torch if case.dtype.is_complex else sums.torch]
-    operation = Handle(
-        "MatmulDesc", COMPUTE_TF32 if case.precision == Precision.TF32 else compute, scalars
-    )
+    dtype = case.dtype
+    compute = COMPUTE_TF32 if case.precision == Precision.TF32 else compute_type(dtype)
+    scalars = dtype if dtype.is_complex else dtype.sum_type
+    operation = Handle("MatmulDesc", compute, DATA_TYPES[scalars.torch])
     operation.set(TRANSPOSE_A, c_int32(case.layout[1] == "k"))
     operation.set(TRANSPOSE_B, c_int32(case.layout[0] != "k"))
     operation.set(EPILOGUE, c_int32(EPILOGUES[case.activation][case.bias]))
@@ -140,7 +137,7 @@ def _operation(case: Case, data: Operands) -> Handle:
     }
     for attribute, vector in vectors.items():
         if vector is not None:
-            operation.set(attribute, _address(vector))
+            operation.set(attribute, address(vector))
     if case.scales == "row":
         operation.set(A_SCALE_MODE, c_int32(ONE_SCALE_A_ROW))
         operation.set(B_SCALE_MODE, c_int32(ONE_SCALE_A_ROW))
@@ -159,28 +156,6 @@ def _layout(contiguous: Tensor) -> Handle:
     return layout
 
 
-def _scalar(case: Case, value: complex) -> ctypes.Array:
-    """A real and an imaginary part. For a real type, only the first is read."""
-    if case.dtype.sum_type == INT32:
-        return (c_int32 * 2)(int(value.real))
-    return ((c_double if case.dtype.sum_type == FP64 else c_float) * 2)(value.real, value.imag)
-
-
-def _address(tensor: Tensor) -> c_void_p:
-    return c_void_p(tensor.data_ptr())
-
-
 @cache
 def _context(device_index: int) -> Handle:
     return Handle("")
-
-
-@cache
-def _library() -> ctypes.CDLL:
-    """The copy that PyTorch has loaded."""
-    return ctypes.CDLL(load_nvidia_dynamic_lib("cublasLt").abs_path)
-
-
-def _call(name: str, *arguments: Any) -> None:
-    if status := getattr(_library(), f"cublasLt{name}")(*arguments):
-        raise NoPeerError(f"cublasLt{name} gave status {status}")

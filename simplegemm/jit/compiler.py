@@ -13,7 +13,7 @@ from cutlass._mlir import ir
 from ..core.device import for_target
 from ..kernels.base import Kernel
 from ..kernels.entry import Entry
-from ..kernels.interface import Spec
+from ..kernels.interface import Spec, WithPointers
 from .runtime import LOCATOR
 
 # The runtime library finds a function by these three constants, and cannot call TVM-FFI's kind.
@@ -32,6 +32,10 @@ BASELINE_CPUS = {"x86_64": ("x86-64", "+sse2"), "aarch64": ("generic", "+neon")}
 
 
 def make_kernel(spec: Spec, target: str) -> Any:
+    if isinstance(spec, WithPointers):
+        kernel = make_kernel(spec.spec, target)
+        kernel.follows_pointers = True
+        return kernel
     path, _, name = f".{spec.kernel_class}".rpartition(".")  # a leading dot leaves the package
     module = importlib.import_module(path, "simplegemm.kernels")
     return getattr(module, name)(spec, for_target(target).capability)

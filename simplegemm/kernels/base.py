@@ -12,6 +12,7 @@ class Kernel:
     record: type  # of its arguments
     threads: int
     shared_bytes = 0
+    follows_pointers = False
 
     def __init__(self, spec: Any, capability: tuple[int, int]) -> None:
         self.spec = spec

@@ -4,6 +4,7 @@ import cutlass
 from cutlass import Int32, Int64, Uint32, cute
 
 from ..core.dtypes import DType
+from . import pointers
 from .records import Divisor, Shape, Strides, View
 
 
@@ -18,7 +19,7 @@ def pointer(dtype: type[cutlass.Numeric], address: Int64, alignment: int = 0) ->
 def offset(strides: Strides, row: Int32, column: Int32, batch: tuple[Int32, Int32]) -> Int64:
     """In elements. The strides are 64 bits wide, and so is the arithmetic."""
     within = row * strides.row + column * strides.column
-    return within + batch[0] * strides.batch0 + batch[1] * strides.batch1
+    return within + pointers.distance(strides, batch)
 
 
 def element(
@@ -32,10 +33,18 @@ def aligned_matrices(
 ) -> cute.Tensor:
     """(rows, columns, batch0, batch1), with the contiguous dimension known to the compiler."""
     vector = 128 // dtype.width
-    row, column, batch0, batch1 = (cute.assume(stride, divby=vector) for stride in view.strides)
+    strides, shape = pointers.batch_dimensions(view.strides, shape, vector)
+    row, column, batch0, batch1 = (cute.assume(stride, divby=vector) for stride in strides)
     stride = (row, 1, batch0, batch1) if row_major else (1, column, batch0, batch1)
     layout = cute.make_layout(tuple(shape), stride=stride)
     return cute.make_tensor(pointer(dtype, view.address, 16), layout)
+
+
+def matrix_of(
+    matrices: cute.Tensor, strides: Strides | None, batch: tuple[Int32, Int32]
+) -> cute.Tensor:
+    """One of `aligned_matrices`, or of their TMA coordinates."""
+    return matrices[(None, None, *pointers.coordinates(strides, batch))]
 
 
 def vector_at(start: cute.Pointer, length: int) -> cute.Tensor:

@@ -38,10 +38,10 @@ class Entry:
             Scalar: (Float64(0), Float64(1), alpha, beta),
             Imaginary: (Float64(0), Float64(0), imaginary_alpha, imaginary_beta),
         }
-        self.kernel(_unpack(self.kernel.record, words, scalars, addresses), stream)
+        self.kernel(_unpack(self.kernel, words, scalars, addresses), stream)
 
 
-def _unpack(record: type, words: Int64, scalars: dict, addresses: tuple) -> tuple:
+def _unpack(kernel: Kernel, words: Int64, scalars: dict, addresses: tuple) -> tuple:
     start, places = cute.make_ptr(Int64, words, cutlass.AddressSpace.generic), count()
 
     def read(kind: Any) -> cutlass.Numeric:
@@ -52,7 +52,7 @@ def _unpack(record: type, words: Int64, scalars: dict, addresses: tuple) -> tupl
             return _pick(scalars[kind], word)
         return word if kind is Wide else Int32(word)
 
-    return build(record, read)
+    return build(kernel.record, read, kernel.follows_pointers)
 
 
 def _pick(choices: tuple, index: Int64) -> cutlass.Numeric:

@@ -83,4 +83,19 @@ class FinishSpec:
     kernel_class = "passes.finish.FinishKernel"
 
 
-Spec = GemmSpec | RepackSpec | HalvesSpec | ExpandSpec | CombineSpec | FinishSpec
+@dataclass(frozen=True)
+class WithPointers:
+    """The same kernel, able to find a batch's matrices through an array of pointers."""
+
+    spec: "Spec"
+
+    @property
+    def kernel_class(self) -> str:
+        return self.spec.kernel_class
+
+    @property
+    def turing(self) -> bool:
+        return self.spec.turing
+
+
+Spec = GemmSpec | RepackSpec | HalvesSpec | ExpandSpec | CombineSpec | FinishSpec | WithPointers

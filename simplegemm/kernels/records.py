@@ -31,14 +31,17 @@ def flatten(record: tuple, numbers: list[int]) -> list[int]:
     return numbers
 
 
-def build(kind: Any, make_number: Callable[[Any], Any]) -> Any:
+def build(kind: Any, make_number: Callable[[Any], Any], follows_pointers: bool = False) -> Any:
     """A record of this type. `make_number` gets each number's annotation, in `flatten`'s order."""
     if get_origin(kind) is Annotated:
         several, length = get_args(kind)
-        return tuple(build(get_args(several)[0], make_number) for _ in range(length))
+        return tuple(
+            build(get_args(several)[0], make_number, follows_pointers) for _ in range(length)
+        )
     if hasattr(kind, "_fields"):
         fields = get_type_hints(kind, include_extras=True).values()
-        return kind(*(build(field, make_number) for field in fields))
+        make = PointerStrides if follows_pointers and kind is Strides else kind
+        return make(*(build(field, make_number, follows_pointers) for field in fields))
     return make_number(kind)
 
 
@@ -47,6 +50,28 @@ class Strides(NamedTuple):
     column: Wide
     batch0: Wide
     batch1: Wide
+
+
+class PointerStrides(Strides):
+    """The strides of a kernel that can follow pointers. No true stride is negative, so a negative
+    `batch1` says that `batch0` is the address of an array with one pointer for each matrix.
+    """
+
+    @classmethod
+    def of(cls, strides: Strides, array: int, element_bytes: int) -> "PointerStrides":
+        return cls(strides.row, strides.column, Wide(array), Wide(-element_bytes.bit_length()))
+
+    @property
+    def has_pointers(self) -> Any:
+        return self.batch1 < 0
+
+    @property
+    def array(self) -> Any:
+        return self.batch0
+
+    @property
+    def element_log2(self) -> Any:
+        return -1 - self.batch1
 
 
 class View(NamedTuple):

@@ -104,6 +104,16 @@ class Job:
         return self.is_strided or "batched" in self.words
 
     @property
+    def follows_pointers(self) -> bool:
+        return self._asks_for_pointers and not (
+            torch.version.hip or (self.vendor and self.a.dtype in FP8)
+        )
+
+    @property
+    def _asks_for_pointers(self) -> bool:
+        return "batched" in self.words and not self.is_strided
+
+    @property
     def flops_per_call(self) -> int:
         each = (8 if self.c.dtype.is_complex else 2) * self.c.rows * self.c.columns * self.k
         return each * (self.batch_count if self.is_one_call else 1)
@@ -139,6 +149,8 @@ class Job:
             found.append("COMPUTE_PRECISION is R_16F, but the sums are kept in fp32")
         if self._lacks_coefficients:
             found.append("alpha is 1 and beta is 0, as the vendor's 8-bit calls take no others")
+        if self._asks_for_pointers and not self.follows_pointers:
+            found.append("batched runs as strided: this library takes no array of pointers here")
         if self.part:
             found.append(f"the batch runs {self.part:,} matrices at a time, so that workspace fits")
         return found

@@ -13,6 +13,7 @@ from .job import Job, Operand
 from .matrices import WORD_BYTES, bytes_of
 
 RESERVED_BYTES = 2**27  # on each GPU, for kernels that load later and the allocator's rounding
+POINTER_ARRAYS = 5  # of A, B and C, and two while one is made
 SMALLEST_BLOCK = 2**18  # elements, of the float64 check
 
 
@@ -35,6 +36,7 @@ def allowances(job: Job, indices: Sequence[int], workspace_bytes: int) -> list[A
                 needs[None] += 2 ** (size - 1).bit_length()  # PyTorch pins in powers of two
             else:
                 needs[index] += size
+        needs[index] += job.follows_pointers * POINTER_ARRAYS * WORD_BYTES * job.batch_count
         needs[index] += workspace_bytes + _least_to_verify(job)
     spare = {place: _spare(place, needed) for place, needed in needs.items()}
     return [_allowance(job, spare[index] // indices.count(index)) for index in indices]

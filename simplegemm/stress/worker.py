@@ -14,6 +14,7 @@ from ..benchmark.timing import Work
 from ..core.device import describe
 from ..core.problem import Problem, ceil_div
 from ..frontend import api, operands
+from . import batched
 from .job import Job
 from .matrices import Batch, allocate
 from .memory import Allowance, allowances
@@ -146,11 +147,20 @@ def problem_of(job: Job) -> Problem:
 
 def calls_of(job: Job, a: Batch, b: Batch, c: Batch) -> list[Work]:
     """What is timed separately."""
-    (alpha, beta), calls = job.coefficients, _arguments(job, a, b, c)
-    if job.vendor:
-        return [peers.work(tensors, alpha, beta, None, None) for tensors in calls]
-    works: list[Work] = [partial(api.gemm, *each[:3], alpha=alpha, beta=beta) for each in calls]
+    works = [_work(job, each) for each in _arguments(job, a, b, c)]
     return [lambda: [work() for work in works]] if job.part else works
+
+
+def _work(job: Job, data: Operands) -> Work:
+    alpha, beta = job.coefficients
+    if job.follows_pointers:
+        pointers = [batched.pointers_to(each) for each in (data.a, data.b, data.c)]
+        if job.vendor:
+            return batched.vendors(job, pointers)
+        return batched.ours(data, pointers, alpha, beta)
+    if job.vendor:
+        return peers.work(data, alpha, beta, None, None)
+    return partial(api.gemm, *data[:3], alpha=alpha, beta=beta)
 
 
 def _matrices_at_a_time(job: Job) -> int:

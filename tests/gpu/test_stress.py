@@ -83,7 +83,7 @@ def test_matrices_lie_where_the_words_say():
 
 def test_the_vendors_blas_replaces_ours(stress, monkeypatch):
     monkeypatch.setattr(api, "gemm", None)
-    for rest in ("0.01", "0.01 strided"):
+    for rest in ("0.01", "0.01 strided", "0.01 batched"):
         assert_passes(stress(*line("R_16F " * 3 + "R_32F", rest=rest), "--vendor"))
 
 

@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import torch
 
 from simplegemm import cli
-from simplegemm.stress import matrices, worker
+from simplegemm.frontend import api
+from simplegemm.stress import batched, matrices, worker
 from simplegemm.stress.memory import Allowance
 from simplegemm.stress.sensors import Reading
 from simplegemm.stress.verifier import Verifier
@@ -53,6 +54,10 @@ def install(setattr, gpus, disturb):
     def make_workers(job, indices):
         return [CpuWorker(job, index, disturb) for index in indices]
 
+    def strided(data, pointers, alpha, beta):
+        return lambda: api.gemm(*data[:3], alpha=alpha, beta=beta)
+
+    setattr(batched, "ours", strided)  # the reference path follows no pointers
     real_indices = cli.stress._indices
 
     def indices(devices):

@@ -5,7 +5,7 @@ from cutlass import Boolean, Int32, cute
 
 from ...configs.mma import MmaConfig
 from ..base import Kernel
-from ..common import aligned_matrices, divide, numeric
+from ..common import aligned_matrices, divide, matrix_of, numeric
 from ..epilogue import make_epilogue
 from ..interface import GemmSpec
 from ..records import GemmArguments
@@ -47,13 +47,11 @@ class MmaKernel(Kernel):
         sA = swizzled_tile(config, atom, a_start, tile_m, k_major[0])  # (BLK_M, BLK_K)
         b_start = cute.recast_ptr(a_start + cute.size(sA), dtype=mB.element_type)
         sB = swizzled_tile(config, atom, b_start, tile_n, k_major[1])  # (BLK_N, BLK_K)
+        gA = matrix_of(mA, arguments.a.strides, (at.batch0, at.batch1))  # (M, K)
+        gB = matrix_of(mB, arguments.b.strides, (at.batch0, at.batch1))  # (N, K)
         loads = (
-            make_loads(
-                config, mA[None, None, at.batch0, at.batch1], sA, at.m, work.first_step, k_major[0]
-            ),
-            make_loads(
-                config, mB[None, None, at.batch0, at.batch1], sB, at.n, work.first_step, k_major[1]
-            ),
+            make_loads(config, gA, sA, at.m, work.first_step, k_major[0]),
+            make_loads(config, gB, sB, at.n, work.first_step, k_major[1]),
         )
         fragments = (
             make_fragments(atom, spec.a, sA, warp_m, 32 * warp_row + lane, k_major[0], is_a=True),

@@ -10,7 +10,7 @@ from ...core.device import KIB, SHARED_MEMORY
 from ...core.operand import VECTOR_BYTES
 from ...core.problem import ceil_div
 from ..base import Kernel
-from ..common import aligned_matrices, divide, numeric, vector_at
+from ..common import aligned_matrices, divide, matrix_of, numeric, vector_at
 from ..epilogue import EpilogueParams, finish_run, make_epilogue
 from ..interface import GemmSpec
 from ..mma.loads import Loads, fetch, fetch_edge, make_loads
@@ -60,18 +60,20 @@ class SimtKernel(Kernel):
         block = cute.arch.block_idx()[0]
         work = whole_work(arguments.schedule, block)
         at = locate(arguments.schedule, work.tile)
-        matrix = (None, None, at.batch0, at.batch1)
+        matrix = (at.batch0, at.batch1)
 
         a_shape, b_shape = arguments.operand_shapes
-        mA = aligned_matrices(dtype, arguments.a, a_shape, k_major[0])[matrix]
-        mB = aligned_matrices(dtype, arguments.b, b_shape, k_major[1])[matrix]
+        mA = aligned_matrices(dtype, arguments.a, a_shape, k_major[0])
+        mB = aligned_matrices(dtype, arguments.b, b_shape, k_major[1])
         smem = cutlass.memory.SmemAllocator().allocate(self.shared_bytes, 128)
         start = cute.recast_ptr(smem, dtype=dtype)
         sA = skewed_tile(start, tile_m, depth)  # (BLK_M, BLK_K)
         sB = skewed_tile(start + tile_m * depth + SKEW_BYTES // spec.a.size, tile_n, depth)
+        gA = matrix_of(mA, arguments.a.strides, matrix)  # (M, K)
+        gB = matrix_of(mB, arguments.b.strides, matrix)  # (N, K)
         loads = (
-            make_loads(config, mA, sA, at.m, work.first_step, k_major[0]),
-            make_loads(config, mB, sB, at.n, work.first_step, k_major[1]),
+            make_loads(config, gA, sA, at.m, work.first_step, k_major[0]),
+            make_loads(config, gB, sB, at.n, work.first_step, k_major[1]),
         )
         row, column = self.first_sum()
         tiles = (cute.domain_offset((row, 0), sA), cute.domain_offset((column, 0), sB))

@@ -1,0 +1,75 @@
+"""CoralGemm's `batched`: one call that finds its matrices through arrays of pointers."""
+
+from collections.abc import Sequence
+from ctypes import c_void_p
+
+import torch
+from torch import Tensor
+
+from ..benchmark.operands import Operands
+from ..benchmark.timing import Work
+from ..configs import Config
+from ..core.dtypes import BY_TORCH
+from ..core.roles import BUFFERS, WORKSPACE
+from ..frontend import api, operands
+from ..nvidia.pointers import PointerArray, with_pointers
+from .job import OPS, Job, Operand
+
+DEFAULT_ALGORITHM = -1
+
+
+def pointers_to(matrices: Tensor) -> Tensor:
+    steps = torch.arange(len(matrices), device=matrices.device)
+    return matrices.data_ptr() + steps * _matrix_bytes(matrices)
+
+
+def ours(
+    data: Operands,
+    pointers: Sequence[Tensor],
+    alpha: float,
+    beta: float,
+    config: Config | None = None,
+) -> Work:
+    """`data` gives the types, sizes and strides. The kernels get no address but the arrays'."""
+    arrays = {
+        name: PointerArray(array.data_ptr(), BY_TORCH[each.dtype].real.size, _matrix_bytes(each))
+        for name, each, array in zip("ABC", data, pointers, strict=False)
+    }
+    problem, device = operands.describe(*data[:3], reads_c=beta != 0), data.c.device
+    plan = with_pointers(api.make_plan(problem, device.index, config), arrays)
+    launch = plan.bind()
+    torch.cuda.synchronize(device)
+
+    def call() -> Sequence[Tensor]:
+        workspace = torch.empty(plan.workspace_bytes, dtype=torch.uint8, device=device)
+        addresses = [workspace.data_ptr() if name == WORKSPACE else 0 for name in BUFFERS]
+        launch(addresses, alpha, beta, torch.cuda.current_stream(device).cuda_stream)
+        return pointers  # which keeps them alive
+
+    return call
+
+
+def vendors(job: Job, pointers: Sequence[Tensor]) -> Work:
+    """The pointers are those of `ours`, whose A is the job's B."""
+    from ..benchmark import cublas
+
+    (a, b, c), (to_b, to_a, to_c) = job.operands, pointers
+    alpha, beta = (cublas.scalar(c.dtype, each) for each in job.coefficients)
+
+    def matrices(operand: Operand, array: Tensor) -> tuple:
+        dtype = cublas.DATA_TYPES[operand.dtype.torch]
+        return cublas.address(array), dtype, operand.leading_dimension
+
+    def call() -> None:
+        cublas.call(
+            *("cublas", "GemmBatchedEx", c_void_p(torch.cuda.current_blas_handle())),
+            *(OPS.index(a.op), OPS.index(b.op), c.rows, c.columns, job.k),
+            *(alpha, *matrices(a, to_a), *matrices(b, to_b), beta, *matrices(c, to_c)),
+            *(job.batch_count, cublas.compute_type(c.dtype), DEFAULT_ALGORITHM),
+        )
+
+    return call
+
+
+def _matrix_bytes(matrices: Tensor) -> int:
+    return matrices.stride(0) * matrices.itemsize

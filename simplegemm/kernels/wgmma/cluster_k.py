@@ -80,8 +80,8 @@ class ClusterKKernel(Kernel):
             mA = aligned_matrices(operand_type(spec.a), arguments.a, a_shape, self.k_major[0])
             mB = aligned_matrices(operand_type(spec.b), arguments.b, b_shape, self.k_major[1])
             a_layout, b_layout = self.shared_layouts()
-            operand_a = make_operand(mA, a_layout, arguments.a_policy)
-            operand_b = make_operand(mB, b_layout, arguments.b_policy)
+            operand_a = make_operand(mA, arguments.a, a_layout, arguments.a_policy)
+            operand_b = make_operand(mB, arguments.b, b_layout, arguments.b_policy)
         epilogue = make_epilogue(spec.c, arguments.epilogue)
         self.launch(
             self.kernel(operand_a, operand_b, epilogue, schedule),

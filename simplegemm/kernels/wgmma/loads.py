@@ -8,7 +8,9 @@ import cutlass
 from cutlass import Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync, warpgroup
 
-from ..common import ceil_div
+from .. import pointers
+from ..common import ceil_div, matrix_of
+from ..records import Strides, View
 from .pipeline import Pipeline, wait_until_empty
 
 
@@ -18,6 +20,7 @@ class TmaOperand(NamedTuple):
     coordinates: cute.Tensor  # (rows, K, batch0, batch1), as TMA addresses them
     rows: Int32
     policy: Int64
+    pointers: Strides | None
 
 
 class TileLoad(NamedTuple):
@@ -52,7 +55,11 @@ def allocate_swizzled(
 
 
 def make_operand(
-    matrices: cute.Tensor, layout: cute.ComposedLayout, policy: Int64, multicasts: bool = False
+    matrices: cute.Tensor,
+    view: View,
+    layout: cute.ComposedLayout,
+    policy: Int64,
+    multicasts: bool = False,
 ) -> TmaOperand:
     tile = (cute.size(layout, [0]), cute.size(layout, [1]))
     make = partial(
@@ -60,7 +67,9 @@ def make_operand(
     )
     atom, coordinates = make(cpasync.CopyBulkTensorTileG2SOp())
     multicast_atom = make(cpasync.CopyBulkTensorTileG2SMulticastOp()).atom if multicasts else None
-    return TmaOperand(atom, multicast_atom, coordinates, matrices.shape[0], policy)
+    return TmaOperand(
+        atom, multicast_atom, coordinates, matrices.shape[0], policy, pointers.kept(view.strides)
+    )
 
 
 def pull_back(start: Int32, length: int, size: Int32, unit: int) -> Int32:
@@ -76,7 +85,7 @@ def partition_loads(
     operand: TmaOperand, stages: cute.Tensor, top: Int32, batch: tuple[Int32, Int32]
 ) -> TileLoad:
     tile = (cute.size(stages, [0]), cute.size(stages, [1]))
-    matrix = cute.domain_offset((top, 0), operand.coordinates[None, None, batch[0], batch[1]])
+    matrix = cute.domain_offset((top, 0), matrix_of(operand.coordinates, operand.pointers, batch))
     tiles = cute.local_tile(matrix, tile, (0, None))  # (BLK, BLK_K, step)
     destination, source = cpasync.tma_partition(
         operand.atom, 0, cute.make_layout(1), *(cute.group_modes(x, 0, 2) for x in (stages, tiles))

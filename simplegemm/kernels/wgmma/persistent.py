@@ -11,6 +11,7 @@ from cutlass.cute.nvgpu import cpasync
 from ...configs.sm90 import MAX_SUM_REGISTERS, Sm90
 from ...core.dtypes import promotes
 from ...core.problem import MAX_SIZE
+from .. import pointers
 from ..base import Kernel
 from ..common import aligned_matrices, numeric
 from ..epilogue import make_epilogue
@@ -85,10 +86,11 @@ class PersistentKernel(Kernel):
             cpasync.CopyBulkTensorTileS2GOp(), mC, c_layout, self.chunks.shape
         )
         epilogue = make_epilogue(spec.c, arguments.epilogue)
+        c_pointers = pointers.kept(arguments.aligned_c.strides)
         kernel = self.kernel(
-            make_operand(mA, a_layout, arguments.a_policy, multicasts=True),
-            make_operand(mB, b_layout, arguments.b_policy, multicasts=True),
-            Output(store_atom, c_coordinates, mC, epilogue, arguments.c_policy),
+            make_operand(mA, arguments.a, a_layout, arguments.a_policy, multicasts=True),
+            make_operand(mB, arguments.b, b_layout, arguments.b_policy, multicasts=True),
+            Output(store_atom, c_coordinates, mC, epilogue, arguments.c_policy, c_pointers),
             arguments.schedule,
             cluster,
             arguments.workspace,

@@ -15,9 +15,11 @@ from cutlass.cute.nvgpu import cpasync, warp
 
 from ...configs import Sm90
 from ...core.workspace import CACHE_LINE_BYTES
-from ..common import offset, vector_at, window
+from .. import pointers
+from ..common import matrix_of, offset, vector_at, window
 from ..epilogue import EpilogueParams, activate, finish_values, load_vector
 from ..interface import GemmSpec
+from ..records import Strides
 
 
 class Output(NamedTuple):
@@ -26,6 +28,7 @@ class Output(NamedTuple):
     aligned_c: cute.Tensor  # the same matrices in memory
     epilogue: EpilogueParams
     policy: Int64
+    pointers: Strides | None
 
 
 class Corner(NamedTuple):
@@ -87,7 +90,8 @@ class ChunkStore:
         for top, left in product(range(0, self.rows, 64), range(0, self.columns, 2 * line)):
             row = cutlass.min(corner.row + top + (lane & 15), shape.rows - 1)
             column = cutlass.min(corner.column + left + line * (lane >> 4), shape.columns - 1)
-            start = output.aligned_c[(row, None, *corner.batch)].iterator
+            matrix = pointers.coordinates(output.pointers, corner.batch)
+            start = output.aligned_c[(row, None, *matrix)].iterator
             cute.arch.prefetch((start + column).llvm_ptr, cache_level="L2")
 
     def load_old_c(self, output: Output, corner: Corner, chunk: int, old_c: cute.Tensor) -> None:
@@ -98,7 +102,8 @@ class ChunkStore:
         for half, i in product(range(2), range(self.width // 8)):
             row = cutlass.min(at.row + 8 * half + (lane >> 2), shape.rows - 1)
             column = cutlass.min(at.column + 8 * i + 2 * (lane & 3), (shape.columns - 1) & -2)
-            start = output.aligned_c[(row, None, *at.batch)].iterator + column
+            matrix = pointers.coordinates(output.pointers, at.batch)
+            start = output.aligned_c[(row, None, *matrix)].iterator + column
             pairs[2 * i + half] = cute.recast_tensor(vector_at(start, 2), pairs.element_type)[0]
 
     def convert(
@@ -195,7 +200,7 @@ class ChunkStore:
         cute.copy(copy, source, destination)
 
     def _store_with_tma(self, output: Output, buffer: cute.Tensor, at: Corner) -> None:
-        matrix = output.coordinates[(None, None, *at.batch)]
+        matrix = matrix_of(output.coordinates, output.pointers, at.batch)
         box = cute.local_tile(cute.domain_offset(at[:2], matrix), self.shape, (0, 0))
         source, destination = cpasync.tma_partition(
             output.atom,

@@ -10,7 +10,7 @@ from ..core import shipped
 from ..core.device import KIB, Device, describe
 from ..hip import toolchain
 from ..jit import cache
-from ..selection import tables
+from ..selection import calibration, tables
 
 PACKAGES = ("nvidia-cutlass-dsl", "apache-tvm-ffi", "cuda-bindings", "numpy")
 CUBLAS_PACKAGES = ("nvidia-cublas", "nvidia-cublas-cu12")  # whichever this torch came with
@@ -29,7 +29,7 @@ def info() -> None:
         _print_rocm()
     print(f"Kernel cache: {cache.folder()}")
     print(f"User tuning tables: {tables.user_folder()}")
-    print(f"Shipped tuning tables: {shipped.TABLES}")
+    print(f"Shipped costs: {shipped.TABLES}")
     print(f"Shipped suite: {shipped.SUITE}")
 
 
@@ -71,6 +71,9 @@ def _print_gpu(index: int, gpu: Device) -> None:
         print(f"  config: {configs.family_of(gpu)}")
     except ValueError as reason:
         print(f"  config: none ({reason})")
+    for folder in (tables.user_folder(), shipped.TABLES):
+        if (costs := calibration.path_in(folder, gpu)).exists():
+            print(f"  fitted costs: {costs}")
     for path in tables.search_paths(gpu):
         try:
             if entries := tables.read(path):

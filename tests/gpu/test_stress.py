@@ -87,6 +87,22 @@ def test_the_vendors_blas_replaces_ours(stress, monkeypatch):
         assert_passes(stress(*line("R_16F " * 3 + "R_32F", rest=rest), "--vendor"))
 
 
+@pytest.mark.parametrize("name", ["R_16F", "R_16B"])
+def test_the_vendors_16_bit_results_pass(stress, name):
+    assert_passes(stress(*line(f"{name} " * 3 + "R_32F"), "--vendor"))
+
+
+def test_a_job_keeps_to_the_memory_that_is_free(stress, monkeypatch):
+    """The vendor's calls take no workspace of ours, so all that is left goes to verifying."""
+    own, spare = 16 * 4096 * (2 * 64 * 2 + 4096 * 4), 2**28
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (own + spare, own + spare))
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_reserved()
+    assert_passes(stress(*f"stress {FP16} OP_T OP_N 4096 4096 64 64 64 4096 16 0 --vendor".split()))
+    assert torch.cuda.max_memory_reserved() - before <= own + spare
+
+
 def flip_a_bit(c):
     c.view(torch.int32)[40, 30] ^= 1
 

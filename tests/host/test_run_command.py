@@ -133,6 +133,9 @@ def test_info_without_a_gpu(command, tmp_path):
     assert f"Kernel cache: {tmp_path / 'cache'}" in out
 
 
-def test_info_shows_each_gpu(command, gpu):
+def test_info_shows_each_gpu(command, gpu, tmp_path):
+    (tmp_path / "user").mkdir()
+    (costs := tmp_path / "user" / "fake-h100.costs.json").touch()
     out = command("info").out
+    assert f"fitted costs: {costs}" in out
     assert "GPU 0: Fake H100, sm_90a, 132 SMs" in out and "config: Sm90()" in out

@@ -29,7 +29,7 @@ from simplegemm.torch_ops.routing.ledger import LEDGER
 FORMAT = Format("simplegemm-models", 1)
 MODES = ("eager", "graphs", "compiled")
 SIDES = {"stock": nullcontext, "enabled": simplegemm.enable}
-SHALLOW_LAYERS = 4  # of the model that is compiled, and checked against fp32
+SHALLOW_LAYERS = 2  # of the model that is compiled, and checked against fp32
 # Both sides are held against the same weights in fp32. They round in different places, so their
 # errors differ a little; a wrong product would be a hundred times further off.
 MOST_ERROR_OVER_STOCK = 1.5

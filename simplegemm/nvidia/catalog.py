@@ -11,7 +11,7 @@ from ..core.dtypes import FP32, DType, Precision
 from ..core.operand import VECTOR_BYTES, Operand
 from ..core.problem import Problem
 from ..kernels.interface import Spec
-from ..selection import candidates
+from ..selection import candidates, survey
 from .planner import epilogue_alone, launches, product_of, simplified
 
 # Few tiles and a long K admit every way of splitting, and few rows add the complex product that
@@ -61,8 +61,15 @@ def specs(
 
 
 def _of_every_candidate(problem: Problem, device: Device, family: Config) -> list[Spec]:
-    configs = candidates(product_of(problem), device, family)
-    distinct = {(each.compiled, each.splits_through_workspace): each for each in configs}
+    inner = product_of(problem)
+    configs = candidates(inner, device, family)  # It refuses what `gemm` would refuse.
+    if inner.k > 1:  # Selection leaves out those that are of no use at the example's size.
+        configs = survey(inner, device, family)[1].configs
+    distinct: dict[tuple, Config] = {}
+    for each in configs:
+        key = each.compiled, each.splits_through_workspace
+        if key not in distinct and each.why_not(inner, device) is None:
+            distinct[key] = each
     steps = [step for each in distinct.values() for step in launches(problem, each, device)[0]]
     return [step.spec for step in (*steps, epilogue_alone(problem, family, device))]
 

@@ -17,8 +17,9 @@ from simplegemm.kernels.interface import FinishSpec, RepackSpec
 from simplegemm.nvidia.ahead import likely_specs
 
 pytestmark = pytest.mark.xdist_group("workers")
-# What calls may still have to compile one after another, at 2 to 4 s each, within their 30 s.
-MAX_MISSES = 4
+# The server starts in 4 s, and a compile takes 1.7 s. After a miss, a call waits for its own kernel
+# and a later one for the predicted ones, so this many misses fit in 30 s.
+MAX_MISSES = 7
 
 
 def misses(cases, device):

@@ -78,6 +78,11 @@ def test_any_size_batch_and_alignment_is_covered(index, layout, shape, batch, sh
     assert {step.spec for step in steps} - precompiled(index, layout) == set()
 
 
+def test_outer_products_add_few_kernels_to_a_layout():
+    specs = precompiled(0, "kk")
+    assert 0 < sum(getattr(spec, "layout", "kk") != "kk" for spec in specs) <= 6
+
+
 def test_a_suite_gets_the_kernels_of_its_rows_alone(command, gpu, tmp_path):
     (path := tmp_path / "met.csv").write_text("m,n,k,dtype\n16,4096,4096,bf16\n999,50,1,fp32\n")
     assert command("precompile", "--suite", path).status == 0

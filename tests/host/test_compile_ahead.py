@@ -63,5 +63,7 @@ def test_binding_a_plan_starts_work_only_on_a_miss(monkeypatch, gpu, setting, is
     monkeypatch.setattr(kernels, "is_compiled", lambda *_: is_warm)
     monkeypatch.setattr(kernels, "get", lambda *_: None)
     monkeypatch.setattr(workers, "submit", (submitted := []).append)
-    calls.bind.__wrapped__(Case(BF16, 4096, 4096, 4096).problem(), 0, None)
+    calls.forget_plans()
+    calls.bind(Case(BF16, 4096, 4096, 4096).problem(), 0, None)
+    calls.forget_plans()
     assert len(submitted) == jobs

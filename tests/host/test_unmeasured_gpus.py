@@ -50,5 +50,7 @@ def test_a_gpu_that_the_user_has_tuned_says_nothing():
 def test_the_first_product_on_such_a_gpu_warns(monkeypatch, gpu):
     torch.cuda.get_device_properties(0).name = "Fake H20"
     monkeypatch.setattr(kernels, "get", lambda *_: None)
+    calls.forget_plans()
     with pytest.warns(measured.UnmeasuredGpuWarning, match="Fake H20"):
-        calls.bind.__wrapped__(Case(FP16, 64, 64, 64).problem(), 0, None)
+        calls.bind(Case(FP16, 64, 64, 64).problem(), 0, None)
+    calls.forget_plans()

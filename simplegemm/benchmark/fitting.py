@@ -2,7 +2,8 @@
 
 import gzip
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -104,6 +105,18 @@ def samples_by_family(timings: Iterable[Timings], device: Device) -> dict[str, S
     }
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The network is so small that more threads would only wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_thread()
 def fit(samples: Samples, rounds: int = ROUNDS) -> Correction:
     real = samples.features[samples.is_real > 0]
     mean, spread = real.mean(0), real.std(0).clamp(min=0.05)

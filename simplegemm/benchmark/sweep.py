@@ -27,7 +27,7 @@ def entrants(
     problem: Problem, device: Device, config: Config | None, generator: Random
 ) -> dict[Config, float]:
     """The candidates that are expected to win, and as many of the others, with their estimates."""
-    ranked = list(selection.ranked(problem, device, config, shortlist=True).items())
+    ranked = list(selection.ranked(problem, device, config, selection.SHORTLIST).items())
     half = (
         max(LEAST_ENTRANTS, int(1e6 * SECONDS_PER_CASE / ((BURST + 2) * ranked[0][1] + 200))) // 2
     )

@@ -3,7 +3,6 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 
 from .. import selection
 from ..configs import Config
@@ -61,11 +60,7 @@ def normalized(case: Case) -> Problem:
 
 def entrants(case: Case, device: Device, limit: int | None) -> dict[Config, float]:
     """The candidates with the best estimates."""
-    return dict(
-        islice(
-            selection.ranked(normalized(case), device, case.config, shortlist=True).items(), limit
-        )
-    )
+    return selection.ranked(normalized(case), device, case.config, limit or selection.SHORTLIST)
 
 
 def race(case: Case, estimated: dict[Config, float]) -> Race:

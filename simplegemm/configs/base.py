@@ -117,7 +117,7 @@ class Config(ABC):
 
     def _why_not_split(self, problem: Problem) -> str | None:
         splits = self.split_k or 1
-        if problem.batch_invariant and (splits > 1 or self.partition.cluster_splits > 1):
+        if problem.batch_invariant and splits > 1:
             return "batch_invariant needs each block to sum the whole of K"
         if self.tile_count(problem) * splits >= 2**30:
             return f"tile {self.tile} cuts the problem into 2^30 pieces or more"

@@ -216,7 +216,7 @@ class Sm90(Config):
         splits, partition = self.split_k or 1, self.partition
         if self.stream_k and not self.is_persistent:
             return "stream_k needs a persistent schedule"
-        if self.stream_k and problem.batch_invariant:
+        if problem.batch_invariant and (self.stream_k or splits * partition.cluster_splits > 1):
             return "batch_invariant needs each block to sum the whole of K"
         if not self.is_persistent and self.cluster != (1, 1):
             return "the cluster_k schedule uses its cluster for split_k, so cluster must be (1, 1)"

@@ -34,16 +34,22 @@ def candidates(problem: Problem, device: Device, config: Config | None = None) -
 
 
 def ranked(
-    problem: Problem, device: Device, config: Config | None = None, shortlist: bool = False
+    problem: Problem, device: Device, config: Config | None = None, count: int | None = None
 ) -> dict[Config, float]:
     """The candidates and the microseconds that the cost model expects of each, fastest first."""
-    fastest_first = _fastest_first(*_question(problem, device, config))
-    return dict(islice(fastest_first, SHORTLIST if shortlist else None))
+    wanted = kernel_family(config or family_of(device), problem)
+    correction = calibration.correction_for(device, type(wanted).__name__)
+    rank = _remembered if count else _fastest_first
+    for weighed in (_rounded(problem), problem):  # a config may only just fit
+        if found := rank(weighed, device, wanted, correction, count):
+            return dict(found)
+    reason = next(wanted.candidates(problem, device)).why_not(problem, device)
+    raise ValueError(f"config {wanted} cannot run {problem}: {reason}")
 
 
 def choose(problem: Problem, device: Device, config: Config | None) -> tuple[Config, str]:
     """The config to run, and why."""
-    (best, time), *others = _best_two(*_question(problem, device, config))
+    (best, time), *others = ranked(problem, device, config, count=2).items()
     if config is not None and not others:
         return best, "it is the only candidate that keeps the given config"
     if tuned := _tuned(problem, device, config and kernel_family(config, problem)):
@@ -54,61 +60,54 @@ def choose(problem: Problem, device: Device, config: Config | None) -> tuple[Con
 
 def survey(problem: Problem, device: Device, config: Config | None) -> tuple[Config, Survey]:
     """The family's config with the fields that were fixed, and its cost model's survey."""
-    problem, _, wanted, _ = _question(problem, device, config)
-    return wanted, _model_of(wanted)(problem, wanted, device)
+    wanted = kernel_family(config or family_of(device), problem)
+    return wanted, _model_of(wanted)(_rounded(problem), wanted, device)
 
 
 def _model_of(config: Config) -> Callable[[Problem, Any, Device], Survey]:
     return COST_MODELS.get(config.kernel_class.partition(".")[0], COST_MODELS["mma"])
 
 
-def _question(
-    problem: Problem, device: Device, config: Config | None
-) -> tuple[Problem, Device, Config, Correction | None]:
-    """All that a ranking depends on. Tiles step by ROW_STEP rows, so M is rounded up to that."""
-    wanted = kernel_family(config or family_of(device), problem)
-    if problem.m > EXACT_ROWS and problem.m % ROW_STEP:
-        problem = problem.map(partial(_with_rows, round_up(problem.m, ROW_STEP)), problem.batch)
-    return problem, device, wanted, calibration.correction_for(device, type(wanted).__name__)
+def _rounded(problem: Problem) -> Problem:
+    """Tiles step by ROW_STEP rows, so one ranking serves every M up to the next multiple."""
+    if problem.m <= EXACT_ROWS or problem.m % ROW_STEP == 0:
+        return problem
+    rows = round_up(problem.m, ROW_STEP)
 
+    def taller(operand: Operand, axes: str) -> Operand:
+        return operand._replace(shape=(rows, operand.shape[1])) if "m" in axes else operand
 
-def _with_rows(rows: int, operand: Operand, axes: str) -> Operand:
-    return operand._replace(shape=(rows, operand.shape[1])) if "m" in axes else operand
-
-
-@lru_cache(maxsize=8192)
-def _best_two(*question: Any) -> tuple[tuple[Config, float], ...]:
-    return tuple(islice(_fastest_first(*question), 2))
+    return problem.map(taller, problem.batch)
 
 
 def _fastest_first(
-    problem: Problem, device: Device, wanted: Config, correction: Correction | None
-) -> Iterator[tuple[Config, float]]:
+    problem: Problem,
+    device: Device,
+    wanted: Config,
+    correction: Correction | None,
+    count: int | None,
+) -> list[tuple[Config, float]]:
     configs, estimates, features, is_useful = _model_of(wanted)(problem, wanted, device)
+
+    def runnable(*groups: np.ndarray) -> Iterator[tuple[Config, float]]:
+        for group in filter(len, groups):
+            times = estimates[group] * (correction.factors(features[:, group]) if correction else 1)
+            for index in times.argsort(kind="stable"):
+                if (candidate := configs[group[index]]).why_not(problem, device) is None:
+                    yield candidate, float(times[index])
+
     if problem.k == 1:
         # An outer product's operands count as any layout. With one kernel for each, `precompile`
         # can cover them all.
         distances = [math.dist(each.blk[:2], OUTER_PRODUCT_TILE) for each in configs]
-        groups = np.argsort(distances, kind="stable")[:, None].tolist()
-    else:
-        useful = np.flatnonzero(is_useful)
-        useful = useful[estimates[useful].argsort(kind="stable")]
-        groups = [useful[:SHORTLIST], useful[SHORTLIST:], np.flatnonzero(~is_useful)]
-    found = False
-    for place, group in enumerate(groups):
-        if found and (problem.k == 1 or place == 2):
-            return
-        times = estimates[group]
-        if correction and len(group):
-            times = times * correction.factors(features[:, group])
-        for index in times.argsort(kind="stable"):
-            if (candidate := configs[group[index]]).why_not(problem, device) is None:
-                found = True
-                yield candidate, float(times[index])
-    if found:
-        return
-    reason = next(wanted.candidates(problem, device)).why_not(problem, device)
-    raise ValueError(f"config {wanted} cannot run {problem}: {reason}")
+        return list(islice(runnable(*np.argsort(distances, kind="stable")[:, None]), 1))
+    useful = np.flatnonzero(is_useful)
+    useful = useful[estimates[useful].argsort(kind="stable")]
+    found = list(islice(runnable(useful[:SHORTLIST], useful[SHORTLIST:]), count))
+    return found or list(islice(runnable(np.flatnonzero(~is_useful)), count))
+
+
+_remembered = lru_cache(maxsize=8192)(_fastest_first)
 
 
 def _tuned(problem: Problem, device: Device, wanted: Config | None) -> tuple[Config, Path] | None:

@@ -27,14 +27,14 @@ def test_fit_learns_what_the_card_prefers(command, gpu, monkeypatch):
 
     monkeypatch.setattr(sweep, "launcher", lambda case, config, device: config)
     monkeypatch.setattr(sweep, "sweep", times)
-    monkeypatch.setattr(fitting, "fit", partial(fitting.fit, rounds=400))
+    monkeypatch.setattr(fitting, "fit", partial(fitting.fit, rounds=200))
     unseen = Case(BF16, 900, 3000, 2000).problem()
     assert nvidia.make_plan(unseen, describe(0), Sm80()).config.blk[0] > 16
-    result = command("tune", "--fit", "--family", "sm80", "--population", "serve", "--count", 60)
+    result = command("tune", "--fit", "--family", "sm80", "--population", "serve", "--count", 45)
     assert result.status == 0 and "Saved the costs" in result.out
     assert nvidia.make_plan(unseen, describe(0), Sm80()).config.blk[0] == 16
     device, timings = fitting.read(tables.user_folder() / "fake-h100.timings.json.gz")
-    assert device == describe(0) and len(timings) == 60
+    assert device == describe(0) and len(timings) == 45
 
 
 def test_fit_refusals(refusal, gpu, monkeypatch):

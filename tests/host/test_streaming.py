@@ -71,8 +71,8 @@ def test_items_cover_every_tile_once_and_leave_no_block_idle(m, n, k, batch, par
     ids=["weights", "long stream", "batch", "long batch", "off the line", "large C", "reused"],
 )
 def test_what_is_evicted_first(shape, expected):
-    arguments = launches(*shape, config=Sm90((64, 64, 64), cluster=(1, 1), stream_k=False))[
-        0
-    ].arguments
+    schedule = "cluster_k" if shape[0] < 64 else "pingpong"
+    config = Sm90((64, 64, 64), cluster=(1, 1), schedule=schedule, stream_k=False)
+    arguments = launches(*shape, config=config)[0].arguments
     evicted = [name for name in "abc" if getattr(arguments, f"{name}_policy") == EVICT_FIRST]
     assert "".join(evicted) == expected

@@ -21,7 +21,7 @@ CASE = Case(dtypes.FP16, 128, 256, 512)
 LIKE = Case(dtypes.BF16, 1, 1, 1)
 PROBLEM = CASE.problem()
 with patch.object(shipped, "TABLES", Path(os.devnull)):  # as in the tests, which have no costs
-    RANKED = selection.ranked(PROBLEM, DEVICE, shortlist=True)
+    RANKED = selection.ranked(PROBLEM, DEVICE, count=selection.SHORTLIST)
 PICK, *_, OTHER, WORST = RANKED
 
 

@@ -148,11 +148,12 @@ class Sm90(Config):
     def candidates(self, problem: Problem, device: Device) -> Iterator[Self]:
         """They depend on the problem's types and layout, but not on its sizes."""
         fixed, own = self.fixed, kernels_for(problem)
+        launch = {name: fixed[name] for name in self.RUN_TIME_FIELDS if name in fixed}
         matching = [kernel for kernel in own if self._agrees_with(kernel)]
         for kernel in matching or self._nearest_kernels(own):
             base = replace(self, **(kernel._asdict() | fixed))._with_stages(problem)
-            for variant in variants(kernel):
-                yield replace(base, **(variant._asdict() | fixed))
+            for variant in dict.fromkeys(each._replace(**launch) for each in variants(kernel)):
+                yield replace(base, **variant._asdict())
 
     def _agrees_with(self, kernel: Kernel) -> bool:
         names = ("tile", "schedule", "unaligned_loads")

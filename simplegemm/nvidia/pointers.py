@@ -19,7 +19,7 @@ class PointerArray(NamedTuple):
 
 
 def with_pointers(plan: Plan, arrays: dict[str, PointerArray]) -> Plan:
-    """Launch it with the address 0 for each buffer in `arrays`.
+    """Each array holds its pointers less the address that the launch is given for that buffer.
 
     Every matrix must be as aligned as the least aligned one of the batch that was planned.
     """

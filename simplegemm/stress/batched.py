@@ -10,6 +10,7 @@ from ..benchmark.operands import Operands
 from ..benchmark.timing import Work
 from ..configs import Config
 from ..core.dtypes import BY_TORCH
+from ..core.operand import VECTOR_BYTES
 from ..core.roles import BUFFERS, WORKSPACE
 from ..frontend import api, operands
 from ..nvidia.pointers import PointerArray, with_pointers
@@ -30,10 +31,15 @@ def ours(
     beta: float,
     config: Config | None = None,
 ) -> Work:
-    """`data` gives the types, sizes and strides. The kernels get no address but the arrays'."""
+    """`data` gives only the types, sizes and strides."""
+    # TMA reads at a descriptor's origin for a box that is wholly out of bounds, so the origin must
+    # be mapped. The kernels therefore get each pointer as its distance from the lowest.
+    given = dict(zip("ABC", pointers, strict=True))
+    origins = {name: int(array.min()) & -VECTOR_BYTES for name, array in given.items()}
+    distances = [array - origins[name] for name, array in given.items()]
     arrays = {
         name: PointerArray(array.data_ptr(), BY_TORCH[each.dtype].real.size, _matrix_bytes(each))
-        for name, each, array in zip("ABC", data, pointers, strict=False)
+        for name, each, array in zip(given, data, distances, strict=False)
     }
     problem, device = operands.describe(*data[:3], reads_c=beta != 0), data.c.device
     plan = with_pointers(api.make_plan(problem, device.index, config), arrays)
@@ -42,9 +48,11 @@ def ours(
 
     def call() -> Sequence[Tensor]:
         workspace = torch.empty(plan.workspace_bytes, dtype=torch.uint8, device=device)
-        addresses = [workspace.data_ptr() if name == WORKSPACE else 0 for name in BUFFERS]
+        addresses = [
+            workspace.data_ptr() if name == WORKSPACE else origins.get(name, 0) for name in BUFFERS
+        ]
         launch(addresses, alpha, beta, torch.cuda.current_stream(device).cuda_stream)
-        return pointers  # which keeps them alive
+        return distances  # which keeps them alive
 
     return call
 

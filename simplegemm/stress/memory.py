@@ -13,7 +13,7 @@ from .job import Job, Operand
 from .matrices import WORD_BYTES, bytes_of
 
 RESERVED_BYTES = 2**27  # on each GPU, for kernels that load later and the allocator's rounding
-POINTER_ARRAYS = 5  # of A, B and C, and two while one is made
+POINTER_ARRAYS = 6  # of A, B and C, as given and as the kernels read them
 SMALLEST_BLOCK = 2**18  # elements, of the float64 check
 
 

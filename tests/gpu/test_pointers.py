@@ -20,6 +20,7 @@ ORDERS = [2, 0, 1], [1, 1, 0], [2, 1, 0]  # A's, B's and C's: no stride gives th
     [
         Case(BF16, 1024, 1536, 256, 3),
         Case(BF16, 1024, 1536, 256, 3, "mn", FP32, beta=0.5),
+        Case(FP16, 192, 256, 320, 3, out_dtype=FP32, beta=0.5),  # TMA boxes lie past the edges
         Case(BF16, 16, 256, 8192, 3),  # K is split
         Case(FP16, 255, 257, 129, 3, beta=0.5),  # unaligned
         Case(FP16, 256, 256, 128, 3, config=configs.Sm75()),

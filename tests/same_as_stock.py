@@ -52,8 +52,8 @@ def operator_calls(device):
     yield "_int_mm", (a.char(), b.char()), {}
     yield "_int_mm.out", (a.char(), b.char()), {"out": out.int()}
     a, b = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn)
-    two, rows, columns = (2 ** new(*shape).float() for shape in ((), (24, 1), (1, 16)))
-    yield "_scaled_mm", (a, b, two, two, new(16), None, HALF), {}
+    both, rows, columns = (2 ** new(*shape).float() for shape in ((), (24, 1), (1, 16)))
+    yield "_scaled_mm", (a, b, both, both, new(16), None, HALF), {}
     yield "_scaled_mm.out", (a, b, rows, columns, None, None, HALF), {"out": out}
 
 
@@ -102,6 +102,7 @@ def odd_calls(new):
         "in place on a vector": lambda: new(3).addmm_(new(4, 5), new(5, 3)),
         "no rows": lambda: torch.mm(new(0, 5), new(5, 3)),
         "no sum": lambda: torch.addmm(new(3), new(4, 0), new(0, 3), beta=2),
+        "one tensor twice": lambda: (a := new(4, 4)) @ a,
         "one column": lambda: torch.mm(new(5, 4).T, new(5, 1)),
         "a zero tensor": lambda: torch.mm(
             a := new(4, 5), torch._efficientzerotensor((5, 3), device=a.device)
@@ -165,7 +166,8 @@ class SameAsStock:
                     found = operator(name)(*arguments, **keywords)
                 assert ours() == 1, name
                 assert destination is None or found is destination, name
-                assert_close(found, expected, rtol=0, atol=0, check_stride=True, msg=name)
+                named = f"{name}: {{}}".format
+                assert_close(found, expected, rtol=0, atol=0, check_stride=True, msg=named)
 
     @pytest.mark.parametrize("name", list(odd_calls(None)))
     def test_an_odd_call_ends_as_it_did(self, device, name):

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 from functools import lru_cache
-from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -99,8 +98,8 @@ class Call:
     def __init__(self, plan: Plan, launch: Launcher, example: Tensors) -> None:
         problem = plan.problem
         given = {BUFFERS.index(name): tensor for name, tensor in example.items()}
-        self.pick, self.matches = itemgetter(*given), guard(*given.values())
-        self.expected = [(at, each.data_ptr() % VECTOR_BYTES) for at, each in given.items()]
+        # A guard of several tensors would refuse one that is passed twice, as in `gemm(X, X)`.
+        self.expected = [(at, guard(x), x.data_ptr() % VECTOR_BYTES) for at, x in given.items()]
         spans = {at: Footprint.of(each).span for at, each in given.items()}
         self.c_span = spans.pop(AT_C, 0)
         self.input_spans = list(spans.items())
@@ -115,12 +114,12 @@ class Call:
 
     def attempt(self, tensors: tuple, alpha: complex, beta: complex) -> Tensor | None:
         """Launch and return C, unless `tensors` (ordered as `ROLES`) differ from the example."""
-        if private_torch.sm_carveout() != self.carveout or not self.matches(*self.pick(tensors)):
+        if private_torch.sm_carveout() != self.carveout:
             return None
         addresses = NO_ADDRESSES.copy()
-        for at, misalignment in self.expected:
+        for at, matches, misalignment in self.expected:
             tensor = tensors[at]
-            if (address := tensor.data_ptr()) % VECTOR_BYTES != misalignment:
+            if not matches(tensor) or (address := tensor.data_ptr()) % VECTOR_BYTES != misalignment:
                 return None
             if address < LARGEST_OFFSET and not is_readable(tensor):
                 return None

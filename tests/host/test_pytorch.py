@@ -285,3 +285,12 @@ def test_a_switched_gpt2_matches_stock_and_can_be_pickled():
     for model in (stock, ours):
         model(tokens).logits.square().sum().backward()
     assert_close(*([each.grad for each in model.parameters()] for model in (ours, stock)))
+
+
+def test_a_config_s_first_use_causes_no_recompile():
+    config, a = Sm90(), torch.randn(4, 8)
+    run = compiled(lambda a: gemm(a, a, config=config))
+    run(a)
+    repr(config)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_close(run(a), a @ a.T)

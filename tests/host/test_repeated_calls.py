@@ -110,3 +110,10 @@ def test_coefficients_are_checked_every_time(recorder):
         gemm(*tensors, alpha=2)
         with pytest.raises((TypeError, ValueError), match=words):
             gemm(*tensors, alpha=bad)
+
+
+def test_one_tensor_can_be_both_operands(recorder):
+    a, c = tensor(8, 8), tensor(8, 8)
+    for b in (a, a, tensor(8, 8)):
+        assert gemm(a, b, c) is c
+    assert (len(recorder.planned), len(recorder.launched)) == (1, 3)

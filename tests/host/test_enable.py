@@ -1,10 +1,13 @@
 """`enable` under PyTorch's CPU operators. Planning is real, and NumPy stands in for each launch."""
 
 import ctypes
+import json
+import runpy
 import sys
 import threading
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -306,3 +309,14 @@ def test_tune_tells_enable_where_we_gain(gpu, command, peer_time, is_routed):
     card = replace(for_target("sm_90"), name="Fake H100")
     assert (policy.why_not(Case(BF16, 256, 256, 256).problem(), card) is None) == is_routed
     assert gains.of(card) == {"256x256x256 bf16,bf16->bf16 kk": pytest.approx(peer_time / 100)}
+
+
+def test_every_measured_loss_above_a_quarter_stays_with_pytorch():
+    bench = Path(__file__).parents[2] / "bench"
+    rows = json.loads((bench / "routing.json").read_text())["kinds"]
+    cases = runpy.run_path(str(bench / "routing.py"))["odd_cases"]()
+    assert [str(case) for case in cases] == [row["name"] for row in rows]
+    for case, row in zip(cases, rows, strict=True):
+        assert row["ratio"] > 0.8 or policy.why_not(case.problem(), H100), row
+    for shape in ((1, 4096, 4096), (2048, 16, 4096), (8192, 50257, 768)):
+        assert policy.why_not(Case(BF16, *shape).problem(), H100) is None

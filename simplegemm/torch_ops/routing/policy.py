@@ -6,6 +6,10 @@ from ...nvidia.planner import normalize
 from ...selection import gains
 from ...selection.measured import is_measured
 
+NARROW_SIZE = 64
+# With fewer, the GPU's time is too short to pay for the host's time of handing a call back.
+MANY_ROWS = 2**15
+
 
 def why_not(problem: Problem, device: Device) -> str | None:
     if isinstance(device, AmdDevice):  # which `tune` does not serve
@@ -15,4 +19,21 @@ def why_not(problem: Problem, device: Device) -> str | None:
         return None if gain > 1 else "`simplegemm tune` found them faster here"
     if not is_measured(device):
         return f"our speed on {device.name} is unmeasured; `simplegemm tune` measures it"
-    return None
+    kind = _losing_kind(problem)
+    return kind and f"they are faster for {kind}"
+
+
+def _losing_kind(problem: Problem) -> str | None:
+    """Our kernels have no tile for these. `bench/routing.py kinds` measures them."""
+    shortest, middle, longest = sorted((problem.m, problem.n, problem.k))
+    if middle <= NARROW_SIZE and problem.batch_count * longest >= MANY_ROWS:
+        return "many tiny matrices, or one long and narrow one"
+    if shortest == 1 and problem.a.dtype.bits > 16:
+        return "vectors of 32 bits or more"
+    if (
+        shortest == 1
+        and not (problem.b if problem.m == 1 else problem.a).is_aligned
+        and longest >= MANY_ROWS
+    ):
+        return "a vector and a long unaligned matrix"
+    return "complex numbers" if problem.a.dtype.is_complex else None

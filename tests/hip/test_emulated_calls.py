@@ -25,6 +25,7 @@ from .variants import (
     SINGLE,
     SKINNY,
     SKINNY_TRANSPOSED,
+    VARIANTS,
     padded,
     random,
 )
@@ -48,6 +49,7 @@ def sparse(shape, strides, dtype):
             (ANY_FUSED, (67, 65, 33)),
             (ANY_FUSED, (1, 9, 5)),
         ]
+        if variant in VARIANTS
     ],
 )
 def test_selection_reaches_each_instance(gpu, variant, shape):

@@ -131,9 +131,10 @@ def fp8_instances():
         yield Variant(target, instance, a, b_dtype=b, **next(epilogues))
 
 
-VARIANTS = [LARGE, MID, ANY_FUSED, SINGLE, SKINNY, SKINNY_TRANSPOSED, ANY, INTEGER, DOUBLE, SCALED]
+VARIANTS = [LARGE, MID, ANY_FUSED, SINGLE, SKINNY, ANY, INTEGER, DOUBLE, SCALED]
 EVERY_INSTANCE = bool(os.environ.get("SIMPLEGEMM_TEST_EVERY_INSTANCE"))
 if EVERY_INSTANCE:
+    VARIANTS += [SKINNY_TRANSPOSED]
     VARIANTS += [Variant("gfx942", "mid", E5M2FNUZ, out_dtype=FP32, beta=3)]  # as `stress` runs it
     covered = {variant.kind for variant in VARIANTS}
     VARIANTS += [variant for variant in every_instance() if variant.kind not in covered]

@@ -145,9 +145,5 @@ class Config(ABC):
             object.__setattr__(self, name, tuple(value))
 
     def __repr__(self) -> str:
-        return self._text
-
-    @cached_property
-    def _text(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self.fixed.items())
         return f"{type(self).__name__}({arguments})"

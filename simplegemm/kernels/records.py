@@ -129,7 +129,7 @@ class Schedule(NamedTuple):
     pitch: Divisor  # stream-K lays the remaining tiles end to end, so many steps apart
     shared_steps: int
     share: Divisor  # ... and cuts them into shares of so many steps
-    is_dynamic: int  # workers draw their items from a counter, or else take turns
+    is_dynamic: int  # workers draw their items from a counter if one of them is late
 
 
 class Cluster(NamedTuple):

@@ -52,6 +52,7 @@ class Fields(NamedTuple):
     storing: np.ndarray  # this and the next are the microseconds of a tile
     exchanging: np.ndarray
     through_memory: np.ndarray  # 1 if a second launch adds the splits
+    is_narrow: np.ndarray  # 1 if TMA must cut a wide tile into very narrow boxes
     repacks: np.ndarray  # 1 if unaligned operands are copied first
 
 
@@ -117,16 +118,25 @@ def _fields(problem: Problem, config: Sm90, device: Device) -> tuple[float, ...]
         effort * m * n * output_size / STORE_RATE / config.groups_per_tile / in_cluster,
         4 * m * n / EXCHANGE_RATE * (1 if config.stream_k else 1 - 1 / in_cluster),
         config.splits_through_workspace,
+        any(
+            side > 64 and boxes > 2
+            for side, boxes in zip(config.blk, _boxes(problem, config), strict=False)
+        ),
         not config.unaligned_loads,
     )
+
+
+def _boxes(problem: Problem, config: Sm90) -> list[float]:
+    """To a cache line: an M- or N-major tile that is not whole lines is cut into narrow boxes."""
+    line = CACHE_LINE_BYTES // problem.a.dtype.size
+    majors = zip(config.blk, config.required_layout(problem), strict=False)
+    return [line / math.gcd(side, line) if major != "k" else 1 for side, major in majors]
 
 
 def _traits(problem: Problem, config: Sm90) -> tuple[float, ...]:
     (rows, columns, *_), terms = config.cluster or (1, 1), problem.terms
     line = CACHE_LINE_BYTES // problem.a.dtype.size
-    # An M- or N-major tile that is not whole cache lines is cut into narrow boxes.
-    majors = zip(config.blk, config.required_layout(problem), strict=False)
-    boxes = [line / math.gcd(side, line) if major != "k" else 1 for side, major in majors]
+    boxes = _boxes(problem, config)
     chunk = 64 if config.is_swapped else config.chunk_shape(problem.c.dtype.size)[1]
     sizes = (
         *config.blk[:2],
@@ -221,7 +231,8 @@ def _count(problem: Problem, pool: Pool, device: Device) -> Survey:
         dtype=np.float32,
     )
     is_pointless = (
-        (f.rows > down)
+        (f.is_narrow > 0)
+        | (f.rows > down)
         | (f.columns > across)
         | (f.splits * f.tail_splits > steps)
         | ((f.splits > 1) & (waves > 4 - 3 * f.is_persistent))

@@ -11,7 +11,7 @@ from ..kernels.records import Cluster, Divisor, Schedule
 from .streaming import rounds
 
 MAX_SHARERS = 4  # of one stream-K tile: its last worker adds the others' sums one by one
-MAX_DRAWN_ITEMS = 2**24
+MAX_DRAWN_ITEMS, MAX_DRAWING_WORKERS = 2**16, 2**8  # what the counter has bits for
 MIN_DRAWN_BYTES = 2**17  # that an item loads, which takes longer than drawing the next one
 COUNTER_BYTES = 8
 
@@ -49,8 +49,7 @@ def make_schedule(problem: Problem, config: Config, device: Device) -> Schedule:
         is_dynamic = (
             workers <= resident < items < MAX_DRAWN_ITEMS and is_paced and loaded >= MIN_DRAWN_BYTES
         )
-        if is_dynamic and steps_per_split < 2 * (config.stages or 0):
-            workers = resident  # short items do not keep to waves
+        is_dynamic &= workers < MAX_DRAWING_WORKERS
     swizzle = swizzle_height(tiles_m, min(workers, resident), height, width)
     return Schedule(
         workers=workers,

@@ -26,7 +26,7 @@ from .pipeline import Peers, init_barriers, make_pipeline
 from .producer import produce
 from .store import ChunkStore, Corner, Output
 from .stream_k import hand_over, take_over
-from .tasks import NO_MORE, QUEUE_LENGTH, Queue, Task, draw_items, make_queue, receive
+from .tasks import NO_MORE, QUEUE_LENGTH, Queue, Task, deal_items, make_queue, receive
 
 REGISTERS = 504  # for one thread of the producer's warpgroup and one of each of two consumers
 MAX_INTERVAL = 8  # steps between the stores of a tile that waits in registers
@@ -133,7 +133,7 @@ class PersistentKernel(Kernel):
             if warp == producer:
                 produce(pipeline, queue, tickets, (a, b), (sA, sB), schedule, cluster, chunks.shape)
             elif (warp == producer + 1) & (schedule.is_dynamic != 0) & is_first_block:
-                draw_items(tickets, schedule, workspace, sharers)
+                deal_items(tickets, schedule, workspace, cluster)
         else:
             if cutlass.const_expr(self.moves_registers):
                 cute.arch.setmaxregister_increase((REGISTERS - self.producer_registers) // 2)

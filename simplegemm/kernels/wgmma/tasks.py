@@ -1,24 +1,27 @@
 """How a persistent block learns what to do next.
 
-Workers draw the numbers of their items from a counter, so one that starts late or runs slowly, as
-on a GPU that is shared, takes fewer. The producer turns each item into tasks for the consumers.
+Workers take turns with the items, which keeps neighbouring SMs on neighbouring tiles. But if one of
+them is late, because another kernel holds its SM, all draw their items from a counter instead. The
+producer turns each item into tasks for the consumers.
 """
 
 from typing import NamedTuple
 
 import cutlass
-from cutlass import Int32, Int64, cute
+from cutlass import Boolean, Int32, Int64, cute
 
-from ..common import pointer, vector_at
-from ..records import Schedule
+from ..common import divide, pointer, vector_at
+from ..records import Cluster, Schedule
 from .cluster import remote, send
 from .pipeline import Pipeline, make_pipeline, release, wait_until_empty, wait_until_full
 
 QUEUE_LENGTH, TASK_WORDS = 8, 8
 NO_MORE = -1  # as a task's steps
-# The counter's high bits say that it is in use, so the workspace needs no clearing: fresh memory
-# holds them only by a chance of 1 in 2^40. The last worker to draw wipes them.
-COUNT_BITS, IN_USE = 24, 0x7F_D37F_A9C5
+# The counter holds the draws, then the workers that have started, then a flag that one was late.
+# Its high bits say that it is in use, so the workspace needs no clearing: fresh memory holds them
+# only by a chance of 1 in 2^39. The last worker to draw wipes them.
+STARTED, LATE, IN_USE_SHIFT, IN_USE = 2**16, 2**24, 25, 0x3F_E9BF_D4E2
+PATIENCE = 8  # reads of the counter, which take about 5 microseconds
 
 
 class Task(NamedTuple):
@@ -64,30 +67,58 @@ def receive(queue: Queue, index: Int32) -> Task:
     return task
 
 
+def _read(counter: cute.Pointer) -> Int64:
+    return cute.arch.load(counter, Int64, sem="relaxed", scope="gpu")
+
+
 @cute.jit
-def draw_items(tickets: Queue, schedule: Schedule, address: Int64, blocks: Int32) -> None:
-    """A spare warp of the worker's first block draws one item ahead, and tells all its blocks."""
+def _is_any_late(counter: cute.Pointer, workers: Int32) -> Boolean:
+    """Every worker gets the same answer: the flag can be raised only while one is missing."""
+    seen = _read(counter)
+    if seen >> IN_USE_SHIFT != IN_USE:
+        cute.arch.atomic_cas(counter, cmp=seen, val=Int64(IN_USE << IN_USE_SHIFT), scope="gpu")
+    seen, reads = (
+        Int64(cute.arch.atomic_add(counter, Int64(STARTED), scope="gpu")) + STARTED,
+        Int32(0),
+    )
+    while Int32(seen & (2 * LATE - 1)) < workers * STARTED:
+        if reads >= PATIENCE:
+            cute.arch.atomic_cas(counter, cmp=seen, val=seen | LATE, scope="gpu")
+        seen, reads = _read(counter), reads + 1
+    return seen & LATE != 0
+
+
+@cute.jit
+def _draw(counter: cute.Pointer, draws: Int32) -> Int32:
+    """The next of all the `draws` that this launch makes."""
+    drawn = Int32(0)
+    if cute.arch.lane_idx() == 0:
+        drawn = Int32(cute.arch.atomic_add(counter, Int64(1), scope="gpu") & (STARTED - 1))
+        if drawn == draws - 1:
+            cute.arch.store(counter, Int64(0), sem="relaxed", scope="gpu")
+    return cute.arch.shuffle_sync(drawn, 0)
+
+
+@cute.jit
+def deal_items(tickets: Queue, schedule: Schedule, address: Int64, cluster: Cluster) -> None:
+    """A spare warp of the worker's first block finds the next item, and tells all its blocks."""
     counter, lane, full = pointer(Int64, address), cute.arch.lane_idx(), tickets.pipeline.full
+    item, index, draws = divide(cute.arch.block_idx()[0], cluster.sharers)[0], Int32(0), Int32(0)
     cute.arch.griddepcontrol_wait()
     if lane == 0:
-        seen = cute.arch.load(counter, Int64, sem="relaxed", scope="gpu")
-        if seen >> COUNT_BITS != IN_USE:
-            cute.arch.atomic_cas(counter, cmp=seen, val=Int64(IN_USE << COUNT_BITS), scope="gpu")
-    item, index = Int32(0), Int32(0)
+        draws = Int32(_is_any_late(counter, schedule.workers))
+    draws = cute.arch.shuffle_sync(draws, 0)
     while item < schedule.items:
         wait_until_empty(tickets.pipeline, index)
-        drawn = Int32(0)
-        if lane == 0:
-            drawn = Int32(
-                cute.arch.atomic_add(counter, Int64(1), scope="gpu") & (2**COUNT_BITS - 1)
-            )
-            if drawn == schedule.items - 1:  # each worker's last draw is past the end
-                cute.arch.store(counter, Int64(0), sem="relaxed", scope="gpu")
-        item = schedule.workers + cute.arch.shuffle_sync(drawn, 0)
-        if lane < blocks:
+        item += schedule.workers
+        if draws != 0:  # each worker's last draw is past the end
+            item = schedule.workers + _draw(counter, schedule.items)
+        if lane < cluster.sharers.value:
             cute.arch.mbarrier_arrive_and_expect_tx(full.iterator, 4, lane)
             send(remote(tickets.words, lane), [item], remote(full.iterator, lane))
         index += 1
+    if draws == 0:
+        _draw(counter, schedule.workers)  # only so that the last one wipes the counter
 
 
 @cute.jit

@@ -35,6 +35,7 @@ CASE_FIELDS = (
 )
 WIDTHS = (48, 32)  # of the hidden layers: small enough to run for every new shape
 ROUNDS, CASES_PER_ROUND = 4000, 48
+METHOD_WEIGHTS = (2 / 3, 1 / 3)  # flushed and rotating, of which a short burst is only a sample
 MIN_CASES = 40
 BLUR = 0.02  # estimates this close are taken to be picked about equally often
 
@@ -80,7 +81,7 @@ def read(path: Path) -> tuple[Device, list[Timings]]:
 
 
 class Samples(NamedTuple):
-    """(case, candidate), padded. Times are logarithms, and count the two methods alike."""
+    """(case, candidate), padded. Times are logarithms."""
 
     features: Tensor
     estimated: Tensor
@@ -95,7 +96,7 @@ def samples_by_family(timings: Iterable[Timings], device: Device) -> dict[str, S
         family, survey = selection.survey(normalized(case), device, case.config)
         timed = [at for at, config in enumerate(survey.configs) if config in times]
         if len(timed) > 1:
-            measured = np.log([times[survey.configs[at]] for at in timed]).mean(1)
+            measured = np.log([times[survey.configs[at]] for at in timed]) @ METHOD_WEIGHTS
             parts = (survey.features[:, timed].T, np.log(survey.estimates[timed]), measured)
             row = (*(torch.tensor(x, dtype=torch.float32) for x in parts), torch.ones(len(timed)))
             found.setdefault(type(family).__name__, []).append(row)

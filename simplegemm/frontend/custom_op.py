@@ -36,11 +36,6 @@ def load_sharding() -> None:
         from . import sharding  # noqa: F401
 
 
-def _spelled(config: Any) -> str:
-    """Its `repr` without the cache, whose filling would make torch.compile recompile."""
-    return type(config)._text.func(config)
-
-
 def call(arrays: tuple, alpha: complex, beta: complex, options: Options) -> Tensor:
     load_sharding()
     # The op has derivatives, for `linear`. As in an eager call, `gemm` records none.
@@ -53,7 +48,7 @@ def call(arrays: tuple, alpha: complex, beta: complex, options: Options) -> Tens
         "out_dtype": None if out_dtype is None else operands.as_torch_dtype(out_dtype),
         "activation": options.activation,
         "precision": options.precision,
-        "config": None if config is None else _spelled(config),
+        "config": None if config is None else repr(config),
         "batch_invariant": options.batch_invariant,
         "alpha": alpha,
         "beta": beta,

@@ -78,7 +78,7 @@ def test_a_refusal_gives_its_reason(config, options, reason):
 @pytest.mark.parametrize("dtype", [FP32, FP64], ids=str)
 def test_a_card_can_run_all_of_the_kernels(target, dtype):
     for kernel in Simt().candidates(Case(dtype, 512, 512, 512).problem(), for_target(target)):
-        assert plan(target, kernel, dtype).config == kernel
+        assert plan(target, kernel.compiled, dtype).config.compiled == kernel.compiled
 
 
 sides = st.sampled_from([8, 16, 32, 48, 64, 128, 256])

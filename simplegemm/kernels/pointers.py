@@ -1,7 +1,7 @@
 """Batches whose matrices lie anywhere, and are found through an array of pointers.
 
 Only a kernel compiled for a `WithPointers` spec gets `PointerStrides`, and so has any of this code.
-Such a batch starts at address 0, and each matrix's pointer gives its distance from there.
+Such a batch starts at its lowest matrix, and the array holds the distance of each from there.
 """
 
 from typing import Any

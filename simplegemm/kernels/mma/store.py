@@ -7,6 +7,7 @@ from ...configs.mma import STRIP_PADDING, STRIP_ROWS
 from ...core.operand import VECTOR_BYTES
 from ..common import divide, offset, vector_at
 from ..epilogue import EpilogueParams, finish_run
+from ..interface import FINISH_COLUMNS
 
 
 @cute.jit
@@ -45,6 +46,8 @@ def _store_strips(
     tCsC = cute.make_tensor(first_pair, pairs)
     tCrC = cute.flat_divide(values, (2, 2))[None, None, 0, None, None]  # (2, 2, strip, cell)
     strips, length = cute.size(tCrC, [2]), 8 * VECTOR_BYTES // epilogue.c.dtype.width
+    if cutlass.const_expr(not is_final):  # the terms of more neighbours would spill beside the sums
+        length = min(length, FINISH_COLUMNS)
     top, left = divide(lane * length, width)
     rows_at_once, column = 32 * length // width, corner[1] + left
     first_run = epilogue.c + offset(epilogue.arguments.c.strides, corner[0] + top, column, batch)

@@ -59,13 +59,16 @@ def fit_and_save(folder: Path, device: Device, timings: Sequence[Timings]) -> No
         unseen = Samples(*(each[::HELD_OUT] for each in samples))
         seen = Samples(*(each[[at for at in range(count) if at % HELD_OUT]] for each in samples))
         trials = (None, calibration.correction_for(device, family), fitting.fit(seen))
-        lines.append(
-            (family, count, *(f"{fitting.mean_loss(unseen, each):.1%}" for each in trials))
-        )
-        corrections[family] = fitting.fit(samples)
+        losses = [fitting.mean_loss(unseen, each) for each in trials]
+        lines.append((family, count, *(f"{loss:.1%}" for loss in losses)))
+        if losses[-1] < losses[0]:
+            corrections[family] = fitting.fit(samples)
     headers = ["family", "cases", "uncorrected", "costs in use", "new costs"]
     print_table(
         "How much slower the pick is than the best, on cases left out of the fit", headers, lines
     )
+    if not corrections:
+        print("The fit picks no better than the uncorrected estimates, so no costs are saved.")
+        return
     print(f"Saved the costs in {calibration.save(folder, device, corrections)}")
     api.forget_plans()

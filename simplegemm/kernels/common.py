@@ -44,7 +44,8 @@ def matrix_of(
     matrices: cute.Tensor, strides: Strides | None, batch: tuple[Int32, Int32]
 ) -> cute.Tensor:
     """One of `aligned_matrices`, or of their TMA coordinates."""
-    return matrices[(None, None, *pointers.coordinates(strides, batch))]
+    matrix: cute.Tensor = matrices[(None, None, *pointers.coordinates(strides, batch))]
+    return matrix
 
 
 def vector_at(start: cute.Pointer, length: int) -> cute.Tensor:

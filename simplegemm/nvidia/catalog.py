@@ -64,7 +64,7 @@ def _of_every_candidate(problem: Problem, device: Device, family: Config) -> lis
     inner = product_of(problem)
     configs = candidates(inner, device, family)  # It refuses what `gemm` would refuse.
     if inner.k > 1:  # Selection leaves out those that are of no use at the example's size.
-        configs = survey(inner, device, family)[1].configs
+        configs = list(survey(inner, device, family)[1].configs)
     distinct: dict[tuple, Config] = {}
     for each in configs:
         key = each.compiled, each.splits_through_workspace

@@ -40,6 +40,7 @@ def ours(
     arrays = {
         name: PointerArray(array.data_ptr(), BY_TORCH[each.dtype].real.size, _matrix_bytes(each))
         for name, each, array in zip(given, data, distances, strict=False)
+        if each is not None
     }
     problem, device = operands.describe(*data[:3], reads_c=beta != 0), data.c.device
     plan = with_pointers(api.make_plan(problem, device.index, config), arrays)

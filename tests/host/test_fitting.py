@@ -37,6 +37,15 @@ def test_fit_learns_what_the_card_prefers(command, gpu, monkeypatch):
     assert device == describe(0) and len(timings) == 45
 
 
+def test_a_fit_that_gains_nothing_is_not_saved(command, gpu, monkeypatch):
+    monkeypatch.setattr(sweep, "launcher", lambda case, config, device: config)
+    monkeypatch.setattr(sweep, "sweep", lambda case, configs, _: [(1, 1)] * len(configs))
+    monkeypatch.setattr(fitting, "fit", partial(fitting.fit, rounds=20))
+    result = command("tune", "--fit", "--family", "sm80", "--population", "serve", "--count", 45)
+    assert result.status == 0 and "no costs are saved" in result.out
+    assert calibration.correction_for(describe(0), "Sm80") is None
+
+
 def test_fit_refusals(refusal, gpu, monkeypatch):
     monkeypatch.setattr(sweep, "launcher", lambda case, config, device: config)
     monkeypatch.setattr(sweep, "sweep", lambda case, configs, _: [(1, 1)] * len(configs))

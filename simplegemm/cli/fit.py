@@ -22,20 +22,13 @@ def fit_card(cases: Sequence[Case], device: Device, folder: Path) -> None:
     path = tables.path_in(folder, device, ".timings.json.gz")
     stored = dict(fitting.read(path)[1]) if path.exists() else {}
     generator = Random(0)
-    entrants = {
-        case: sweep.entrants(normalized(case), device, case.config, generator) for case in cases
-    }
-    plans = {
-        (
-            case.layout,
-            normalized(case).terms,
-            case.dtype,
-            each.compiled,
-            each.splits_through_workspace,
-        ): (case, each)
-        for case, found in entrants.items()
-        for each in found
-    }
+    entrants, plans = {}, {}  # the second has one case and config for each kind of kernel
+    for case in cases:
+        problem = normalized(case)
+        entrants[case] = sweep.entrants(problem, device, case.config, generator)
+        kind = (case.layout, problem.terms, case.dtype)
+        for each in entrants[case]:
+            plans[kind, each.compiled, each.splits_through_workspace] = case, each
     compile_plans((case.with_config(each).plan() for case, each in plans.values()), device.target)
     try:
         for case, found in track(entrants.items(), "Timing", len(entrants)):

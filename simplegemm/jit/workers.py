@@ -73,7 +73,7 @@ def _new_server() -> socket.socket:
         "OPENBLAS_NUM_THREADS": "1",  # NumPy would start a thread for each core.
     }
     command = [sys.executable, "-P", "-W", "ignore", str(SERVER)]
-    with theirs:  # In a session of its own, the server is spared a Ctrl-C that the program handles.
+    with theirs:  # Detached from the terminal, the server misses a Ctrl-C meant for the program.
         subprocess.check_call(
             command, stdin=theirs.fileno(), env=environment, start_new_session=True
         )

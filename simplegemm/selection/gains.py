@@ -31,7 +31,7 @@ def save(folder: Path, device: Device, gains: Mapping[Problem, float]) -> None:
 
 
 def _path_in(folder: Path, device: Device) -> Path:
-    return tables.path_in(folder, device).with_suffix(".gains.json")
+    return tables.path_in(folder, device, ".gains.json")
 
 
 def _read(path: Path) -> dict[str, float]:

@@ -1,6 +1,7 @@
 import json
 import math
 from itertools import product
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from simplegemm.benchmark import cublaslt, overheads
 from simplegemm.benchmark.cases import LAYOUTS, SCALES, Case
 from simplegemm.benchmark.peers import NoPeerError
 from simplegemm.benchmark.results import Results, RowResult, Times
-from simplegemm.core import dtypes, shipped
+from simplegemm.core import dtypes
 
 SUITE = """class,dtype,batch,m,n,k,a_major,b_major,options
 plain,bf16,1,64,64,64,k,k,
@@ -69,7 +70,7 @@ def test_the_stronger_peer_has_columns_of_its_own(command, gpu, suite, monkeypat
 
 
 def test_every_row_of_the_small_suite_is_one_that_gemm_takes(command):
-    listed = command("bench", shipped.SUITE.with_name("small.csv"), "--list").out
+    listed = command("bench", Path(__file__).parents[2] / "bench" / "small.csv", "--list").out
     assert "9x1031x517 fp32 kk" in listed and "2048x4096x4 bf16 kk" in listed
 
 

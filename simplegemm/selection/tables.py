@@ -1,11 +1,13 @@
-"""Tuning tables: the measured best config for each problem, in one file for each GPU model."""
+"""What `tune` has measured of each problem, in one file of each kind for each GPU model."""
 
 import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from platformdirs import user_data_path
@@ -49,38 +51,63 @@ def key(problem: Problem) -> str:
     return " ".join(words + [word for word in (problem.activation, problem.precision) if word])
 
 
-def entries_for(problem: Problem, device: Device) -> Iterator[tuple[str, Path]]:
-    """The problem's config as each table spells it, and that table."""
-    for path in search_paths(device):
-        if (table := _read_once(path)) and (text := table.get(key(problem))) is not None:
-            yield text, path
+@dataclass(frozen=True)
+class Store:
+    """Files whose "entries" map the `key` of a problem to a value."""
+
+    format: Format
+    suffix: str
+    title: str
+    value_types: tuple[type, ...]
+    value_words: str
+
+    def read(self, path: Path) -> dict[str, Any]:
+        try:
+            entries = self.format.read(path).get("entries")
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        if not isinstance(entries, dict) or {*map(type, entries.values())} - {*self.value_types}:
+            raise ValueError(f'{path} needs "entries" that map problems to {self.value_words}')
+        return entries
+
+    def save(self, folder: Path, device: Device, values: Mapping[Problem, Any]) -> Path:
+        """Add to the device's file. One that cannot be read raises, and stays as it is."""
+        path = path_in(folder, device, self.suffix)
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            entries = self.read(path) | {key(problem): each for problem, each in values.items()}
+            self.format.write(path, {"gpu": device.name, "entries": dict(sorted(entries.items()))})
+        _read_once.cache_clear()
+        return path
 
 
-def read(path: Path) -> dict[str, str]:
-    try:
-        entries = FORMAT.read(path).get("entries")
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    if not isinstance(entries, dict) or not all(isinstance(each, str) for each in entries.values()):
-        raise ValueError(f'{path} needs "entries" that map problems to configs, both as text')
-    return entries
+WINNERS = Store(FORMAT, ".json", "a tuning table", (str,), "configs, both as text")
+# The vendor's library's time over ours.
+GAINS = Store(
+    Format("simplegemm-gains", 1), ".gains.json", "a file of gains", (int, float), "numbers"
+)
+read = WINNERS.read
 
 
 def save(folder: Path, device: Device, winners: Mapping[Problem, Config]) -> Path:
-    """Add to the device's table. One that cannot be read raises, and stays as it is."""
-    path = path_in(folder, device)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):
-        entries = read(path) | {key(problem): repr(config) for problem, config in winners.items()}
-        FORMAT.write(path, {"gpu": device.name, "entries": dict(sorted(entries.items()))})
-    _read_once.cache_clear()
-    return path
+    return WINNERS.save(folder, device, {problem: repr(each) for problem, each in winners.items()})
+
+
+def entries_for(problem: Problem, device: Device) -> Iterator[tuple[str, Path]]:
+    """The problem's config as each table spells it, and that table."""
+    for path in search_paths(device):
+        if (table := _read_once(WINNERS, path)) and (text := table.get(key(problem))) is not None:
+            yield text, path
+
+
+def gains_of(device: Device) -> dict[str, float]:
+    return _read_once(GAINS, path_in(user_folder(), device, GAINS.suffix))
 
 
 @cache
-def _read_once(path: Path) -> dict[str, str]:
+def _read_once(store: Store, path: Path) -> dict[str, Any]:
     try:
-        return read(path)
+        return store.read(path)
     except (OSError, ValueError) as error:
-        warnings.warn(f"simplegemm ignores a tuning table: {error}", stacklevel=1)
+        warnings.warn(f"simplegemm ignores {store.title}: {error}", stacklevel=1)
         return {}

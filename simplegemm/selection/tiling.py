@@ -1,6 +1,8 @@
 """Cuts a problem into the work that `kernels.scheduler` hands out."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from ..configs import Config, Sm90
 from ..configs.base import Partition
@@ -16,17 +18,29 @@ MIN_DRAWN_BYTES = 2**17  # that an item loads, which takes longer than drawing t
 COUNTER_BYTES = 8
 
 
+def count_work(
+    problem: Problem, tile: tuple, splits: Any, divide: Callable[[Any, Any], Any] = ceil_div
+) -> tuple:
+    """A worker's tiles along M, along N and in all; K's steps, a split's steps, and the splits.
+
+    The cost model counts with this too, for arrays of candidates.
+    """
+    tiles_m, tiles_n = divide(problem.m, tile[0]), divide(problem.n, tile[1])
+    steps = divide(max(problem.k, 1), tile[2])
+    steps_per_split = divide(steps, splits)
+    tiles = tiles_m * tiles_n * problem.batch_count
+    return tiles_m, tiles_n, tiles, steps, steps_per_split, divide(steps, steps_per_split)
+
+
 def make_schedule(problem: Problem, config: Config, device: Device) -> Schedule:
     """`problem` is as the kernel sees it: swapped, if the partition transposes."""
     partition, split_k = config.partition, config.split_k or 1
     (tile_m, tile_n, tile_k), (blocks_m, blocks_n) = partition.tile, partition.multicast
     height, width = tile_m * blocks_m, tile_n * blocks_n
-    tiles_m, tiles_n = ceil_div(problem.m, height), ceil_div(problem.n, width)
-    tiles, steps = tiles_m * tiles_n * problem.batch_count, ceil_div(problem.k, tile_k)
-    steps_per_split = ceil_div(
-        steps, partition.cluster_splits * (1 if partition.stream_k else split_k)
+    wanted_splits = partition.cluster_splits * (1 if partition.stream_k else split_k)
+    tiles_m, tiles_n, tiles, steps, steps_per_split, splits = count_work(
+        problem, (height, width, tile_k), wanted_splits
     )
-    splits = ceil_div(steps, steps_per_split)  # so that none is empty
     resident = device.clusters(partition.sharers)
 
     shared_tiles, pitch, share = 0, steps, 1
@@ -84,10 +98,8 @@ def _stream_k(tiles: int, steps: int, split_k: int, resident: int) -> tuple[int,
 
 def make_cluster(problem: Problem, config: Config, schedule: Schedule) -> Cluster:
     partition = config.partition
-    (rows, columns), splits = (
-        partition.multicast,
-        min(partition.cluster_splits, schedule.splits.value),
-    )
+    rows, columns = partition.multicast
+    splits = min(partition.cluster_splits, schedule.splits.value)
     chunks = config.chunk_count(problem.c.dtype.size) if isinstance(config, Sm90) else 1
     return Cluster(
         rows=Divisor.of(rows),

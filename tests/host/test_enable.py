@@ -23,7 +23,7 @@ from simplegemm.core.device import Device, for_target
 from simplegemm.core.dtypes import BF16
 from simplegemm.core.roles import BUFFERS
 from simplegemm.frontend import calls, reference
-from simplegemm.selection import gains, tables
+from simplegemm.selection import tables
 from simplegemm.torch_ops.routing import enabling, policy, record, router
 from simplegemm.torch_ops.routing.ledger import LEDGER
 
@@ -166,8 +166,8 @@ def test_an_unmeasured_card_runs_only_what_tune_found_faster(launched, monkeypat
     monkeypatch.setattr(router, "describe", lambda index: card)
     (folder := tables.user_folder()).mkdir()
     problems = {size: tuning.normalized(Case(BF16, size, size, size)) for size in (64, 128)}
-    gains.save(folder, card, {problems[64]: 0.9})
-    gains.save(folder, card, {problems[128]: 1.1})
+    tables.GAINS.save(folder, card, {problems[64]: 0.9})
+    tables.GAINS.save(folder, card, {problems[128]: 1.1})
     with simplegemm.enable():
         multiply(64), multiply(128), multiply(256)
     assert [problem.m for problem in launched] == [128]
@@ -308,7 +308,9 @@ def test_tune_tells_enable_where_we_gain(gpu, command, peer_time, is_routed):
     assert command("tune", "256x256x256", "--dtype", "bf16", "--candidates", 2).status == 0
     card = replace(for_target("sm_90"), name="Fake H100")
     assert (policy.why_not(Case(BF16, 256, 256, 256).problem(), card) is None) == is_routed
-    assert gains.of(card) == {"256x256x256 bf16,bf16->bf16 kk": pytest.approx(peer_time / 100)}
+    assert tables.gains_of(card) == {
+        "256x256x256 bf16,bf16->bf16 kk": pytest.approx(peer_time / 100)
+    }
 
 
 def test_every_measured_loss_above_a_quarter_stays_with_pytorch():

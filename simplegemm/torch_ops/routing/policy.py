@@ -3,7 +3,7 @@
 from ...core.device import AmdDevice, Device
 from ...core.problem import Problem
 from ...nvidia.planner import normalize
-from ...selection import gains
+from ...selection import tables
 from ...selection.measured import is_measured
 
 NARROW_SIZE = 64
@@ -14,8 +14,8 @@ MANY_ROWS = 2**15
 def why_not(problem: Problem, device: Device) -> str | None:
     if isinstance(device, AmdDevice):  # which `tune` does not serve
         return f"our speed on {device.name} is unmeasured"
-    measured = gains.of(device)
-    if measured and (gain := measured.get(gains.key(normalize(problem)[0]))) is not None:
+    measured = tables.gains_of(device)
+    if measured and (gain := measured.get(tables.key(normalize(problem)[0]))) is not None:
         return None if gain > 1 else "`simplegemm tune` found them faster here"
     if not is_measured(device):
         return f"our speed on {device.name} is unmeasured; `simplegemm tune` measures it"

@@ -20,7 +20,7 @@ from ..benchmark.tuning import Race
 from ..core.device import AmdDevice, Device, describe
 from ..core.documents import Format
 from ..frontend import api
-from ..selection import gains, tables
+from ..selection import tables
 from ..torch_ops.routing import enabling
 from .fit import fit_card
 from .info import versions
@@ -185,7 +185,7 @@ def _finish(races: list[Race], gpu: Device, folder: Path | None, json: Path | No
         winners = {tuning.normalized(race.case): race.winner for race in free}
         print(f"Saved {len(winners)} winners in {tables.save(folder, gpu, winners)}")
         ratios = {tuning.normalized(race.case): race.ratio for race in free if race.ratio}
-        gains.save(folder, gpu, ratios)
+        tables.GAINS.save(folder, gpu, ratios)
         api.forget_plans()
         enabling.forget_routes()
 

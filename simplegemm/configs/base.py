@@ -76,6 +76,10 @@ class Config(ABC):
     def partition(self) -> Partition:
         return Partition(self.blk)
 
+    def chunk_count(self, output_size: int) -> int:
+        """The parts of a tile that a cluster's splits divide among themselves."""
+        return 1
+
     def can_read(self, operand: Operand) -> bool:
         """Whether the kernel reads this A or B in place, given that its major is right.
 

@@ -3,6 +3,7 @@
 tests/host and tests/gpu each derive a class from this one, and supply the fixture `device`.
 """
 
+import os
 import warnings
 from functools import partial
 
@@ -247,3 +248,27 @@ class SameAsStock:
                 weight @ x[0, 0]
             assert ours() == 3
             assert torch.equal(alone, among[:1])
+
+    @pytest.mark.parametrize("route", ["enable", "switch_layers"])
+    def test_a_published_checkpoint_gives_the_same_greedy_text_in_fp32(self, device, route):
+        if not (name := os.environ.get("SIMPLEGEMM_TEST_MODEL")):
+            pytest.skip("set SIMPLEGEMM_TEST_MODEL to a folder, or to openai-community/gpt2, say")
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        model = AutoModelForCausalLM.from_pretrained(name, dtype=SINGLE).to(device)
+        tokenizer = AutoTokenizer.from_pretrained(name)
+        prompt = tokenizer("The capital of France is", return_tensors="pt").to(device)
+
+        def text():
+            tokens = model.generate(**prompt, max_new_tokens=32, do_sample=False)
+            return tokenizer.decode(tokens[0])
+
+        expected = text()
+        if route == "switch_layers":
+            assert "simplegemm." in str(simplegemm.switch_layers(model))
+            assert text() == expected
+        else:
+            with simplegemm.enable():
+                assert text() == expected
+            assert ours()
+        print(expected)

@@ -101,14 +101,8 @@ def test_a_models_logits_have_the_same_bits_alone_and_in_a_batch():
     assert ours() and torch.equal(alone, among[7:8])
 
 
-@pytest.mark.parametrize("weights", ["random", "openai-community/gpt2"])
-def test_greedy_text_is_the_same_in_fp32(weights):
+def test_greedy_text_is_the_same_in_fp32():
     model = gpt2(initializer_range=0.2)  # At the default, it repeats its last token.
-    if weights != "random":
-        try:
-            model = model.from_pretrained(weights, local_files_only=True).to(DEVICE)
-        except OSError:
-            pytest.skip(f"needs the checkpoint: hf download {weights}")
     prompt = torch.tensor([[464, 3139, 286, 4881, 318]], device=DEVICE)
     options = {"max_new_tokens": 32, "do_sample": False, "pad_token_id": 0}
     expected = model.generate(prompt, **options)

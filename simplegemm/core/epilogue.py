@@ -1,13 +1,16 @@
 """What follows the product: its terms, and the one place where their arithmetic is written."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from .dtypes import DType
 from .operand import Operand
+from .program import ACTIVATIONS, Program
 from .roles import EPILOGUE_INPUTS
 
-ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu")
+__all__ = ["ACTIVATIONS", "Epilogue", "Fusion", "Scalar", "Terms", "apply"]
 
 
 class Scalar(IntEnum):
@@ -29,10 +32,39 @@ class Epilogue(NamedTuple):
     beta: Scalar = Scalar.ZERO
     activation: str | None = None
     bias: Operand | None = None
+    gate_bias: Operand | None = None
+    # A program comes after the terms above, and then holds the activation too.
+    program: Program | None = None
+    arrays: tuple[Operand, ...] = ()  # that it reads
+    outputs: tuple[Operand, ...] = ()  # that it writes, besides C
 
     @property
     def inputs(self) -> dict[str, Operand]:
         return {name: each for name in EPILOGUE_INPUTS if (each := getattr(self, name))}
+
+    def map(self, change: Callable[[Operand], Operand]) -> "Epilogue":
+        changed: dict = {name: change(each) for name, each in self.inputs.items()}
+        if self.program:
+            changed["gate_bias"] = self.gate_bias and change(self.gate_bias)
+            changed["arrays"] = tuple(map(change, self.arrays))
+            changed["outputs"] = tuple(map(change, self.outputs))
+        return self._replace(**changed) if changed else self
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """A program as a kernel is compiled for it."""
+
+    program: Program
+    # Each has a value for each "row" or each "column", or is an aligned "matrix" or a "strided" one.
+    arrays: tuple[tuple[DType, str], ...]
+    outputs: tuple[DType, ...]
+    is_gated: bool
+
+    @property
+    def matrices(self) -> list[int]:
+        """The places of the arrays that have a value for each element."""
+        return [at for at, (_, kind) in enumerate(self.arrays) if kind in ("matrix", "strided")]
 
 
 class Terms(NamedTuple):
@@ -42,7 +74,9 @@ class Terms(NamedTuple):
     activation: str | None = None
     # The name of each vector, and whether it has a value for each "row" or each "column".
     vectors: tuple[tuple[str, str], ...] = ()
-    unaligned_c: bool = False
+    unaligned_c: bool = False  # or another of the results
+    gate_vectors: tuple[tuple[str, str], ...] = ()
+    fusion: Fusion | None = None
 
 
 def apply(

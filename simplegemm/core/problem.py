@@ -5,12 +5,19 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .dtypes import Precision
-from .epilogue import ACTIVATIONS, Epilogue, Scalar, Terms
+from .epilogue import ACTIVATIONS, Epilogue, Fusion, Scalar, Terms
 from .operand import VECTOR_BYTES, Operand
 
 __all__ = ["ACTIVATIONS", "MAX_SIZE", "VECTOR_BYTES", "Problem", "ceil_div", "round_up"]
 
 MAX_SIZE = 2**31 - 2**16  # of M, N, K and the batch: rounded up to tiles, they still fit an int32
+
+
+class Groups(NamedTuple):
+    """The batch's entries each take one range of an axis. The buffer "groups" has their ends."""
+
+    axis: str  # "m", "n" or "k"
+    stride: int  # from one end to the next
 
 
 class Problem(NamedTuple):
@@ -23,23 +30,43 @@ class Problem(NamedTuple):
     epilogue: Epilogue = Epilogue(Scalar.ALPHA)
     precision: Precision = Precision.NATIVE
     batch_invariant: bool = False  # a row of C must not depend on how many others there are
+    gate: Operand | None = None  # N x K: a second product, for the epilogue's program
+    groups: Groups | None = None
 
     def operands(self) -> list[tuple[Operand, str]]:
-        """Every operand, scale and epilogue input, with its axes: "mk", "nk" or "mn"."""
+        """Every operand, scale and array of the epilogue, with its axes: "mk", "nk" or "mn"."""
         found = [(self.a, "mk"), (self.b, "nk"), (self.c, "mn")]
+        found += [(self.gate, "nk")] if self.gate else []
         found += [(operand.scale, axes) for operand, axes in found if operand.scale]
-        return found + [(operand, "mn") for operand in self.epilogue.inputs.values()]
+        own = self.epilogue
+        others = (*own.inputs.values(), own.gate_bias, *own.arrays, *own.outputs)
+        return found + [(operand, "mn") for operand in others if operand]
 
     def map(self, change: Callable[[Operand, str], Operand], batch: tuple[int, ...]) -> "Problem":
         """The problem of this batch, with `change` applied to each of `operands()`."""
 
         def changed(operand: Operand, axes: str) -> Operand:
-            scale = operand.scale and change(operand.scale, axes)
-            return change(operand, axes)._replace(scale=scale)
+            if operand.scale is None:
+                return change(operand, axes)
+            return change(operand, axes)._replace(scale=change(operand.scale, axes))
 
-        inputs: dict = {name: change(each, "mn") for name, each in self.epilogue.inputs.items()}
-        a, b, c = changed(self.a, "mk"), changed(self.b, "nk"), change(self.c, "mn")
-        return self._replace(batch=batch, a=a, b=b, c=c, epilogue=self.epilogue._replace(**inputs))
+        return self._replace(
+            batch=batch,
+            a=changed(self.a, "mk"),
+            b=changed(self.b, "nk"),
+            c=change(self.c, "mn"),
+            epilogue=self.epilogue.map(lambda each: change(each, "mn")),
+            gate=self.gate and changed(self.gate, "nk"),
+        )
+
+    def resized(self, **sizes: int) -> "Problem":
+        """With another m, n or k, and the same strides."""
+
+        def changed(operand: Operand, axes: str) -> Operand:
+            rows, columns = operand.shape
+            return operand._replace(shape=(sizes.get(axes[0], rows), sizes.get(axes[1], columns)))
+
+        return self.map(changed, self.batch)
 
     def plain_product(self, a: Operand, b: Operand, c: Operand) -> "Problem":
         """Of these operands, with no epilogue."""
@@ -54,13 +81,41 @@ class Problem(NamedTuple):
         return self.epilogue.inputs | given
 
     @property
+    def gate_product(self) -> "Problem":
+        """With the gate's weight, scale and bias in the places of B's."""
+        assert self.gate
+        epilogue = Epilogue(self.epilogue.alpha, bias=self.epilogue.gate_bias)
+        return self._replace(b=self.gate, epilogue=epilogue, gate=None)
+
+    @property
     def terms(self) -> Terms:
         inputs = self.epilogue.inputs.items()
         vectors = [(name, "row" if each.strides[0] else "column") for name, each in inputs]
         if self.is_scaled:  # one kernel serves either scale alone, and both
             varies = self.b.scale and self.b.scale.strides[0]
             vectors += [("scale_a", "row"), ("scale_b", "column" if varies else "row")]
-        return Terms(self.reads_c, self.activation, tuple(vectors), not self.c.has_whole_vectors)
+        is_aligned = all(each.has_whole_vectors for each in self.results)
+        of_gate = self.gate_product.terms.vectors if self.gate else ()
+        own = (self.reads_c, self.activation, tuple(vectors))
+        return Terms(*own, not is_aligned, of_gate, self.fusion)
+
+    @property
+    def fusion(self) -> Fusion | None:
+        if not (program := self.epilogue.program):
+            return None
+        arrays = tuple((each.dtype, _kind_of(each)) for each in self.epilogue.arrays)
+        outputs = tuple(each.dtype for each in self.epilogue.outputs)
+        return Fusion(program, arrays, outputs, bool(self.gate))
+
+    @property
+    def results(self) -> tuple[Operand, ...]:
+        return (self.c, *self.epilogue.outputs)
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        """Groups of rows share one matrix."""
+        shares = self.groups and self.groups.axis != "k"
+        return self.c.shape if shares else (*self.batch, *self.c.shape)
 
     @property
     def m(self) -> int:
@@ -108,7 +163,9 @@ class Problem(NamedTuple):
 
     @property
     def is_fused(self) -> bool:
-        return bool(self.reads_c or self.activation or self.epilogue.inputs)
+        return bool(
+            self.reads_c or self.activation or self.epilogue.inputs or self.epilogue.program
+        )
 
     @property
     def layout(self) -> str:
@@ -119,11 +176,20 @@ class Problem(NamedTuple):
         batch = "".join(f"{size} x " for size in self.batch)
         extras = ["beta"] * self.reads_c + [*self.epilogue.inputs] + ["scales"] * self.is_scaled
         extras += [word for word in (self.activation, self.precision) if word]
+        extras += ["gate"] * bool(self.gate)
+        extras += [f"epilogue `{self.epilogue.program}`"] * bool(self.epilogue.program)
+        extras += [f"groups along {self.groups.axis.upper()}"] if self.groups else []
         extras += ["batch invariant"] * self.batch_invariant
         inputs = " x ".join(dict.fromkeys((self.a.dtype.name, self.b.dtype.name)))
         types = f"{inputs} -> {self.c.dtype}"
         sizes = f"{batch}{self.m}x{self.n}x{self.k}"
         return ", ".join([f"{sizes} {types}", f"layout {self.layout}", *extras])
+
+
+def _kind_of(array: Operand) -> str:
+    if not all(array.strides):
+        return "column" if array.strides[1] else "row"
+    return "matrix" if array.has_whole_vectors else "strided"
 
 
 def ceil_div(size: int, step: int) -> int:

@@ -15,16 +15,21 @@ def swap(problem: Problem) -> Problem:
     flipped = problem.map(
         lambda each, axes: each if "k" in axes else each.transposed, problem.batch
     )
-    return flipped._replace(a=problem.b, b=problem.a)
+    groups = problem.groups
+    if groups and groups.axis != "k":
+        groups = groups._replace(axis="n" if groups.axis == "m" else "m")
+    return flipped._replace(a=problem.b, b=problem.a, groups=groups)
 
 
 def with_row_major_c(problem: Problem) -> Problem:
-    return problem if problem.c.is_row_major else swap(problem)
+    """A gate pairs columns, and a group's first row has no alignment, so those stay as they are."""
+    stays = problem.gate or (problem.groups and problem.groups.axis == "m")
+    return problem if stays or problem.c.is_row_major else swap(problem)
 
 
 def merge_batches(problem: Problem) -> Problem:
     """Join batch dimensions that step through memory as one, and fold a shared B's into M."""
-    if not problem.batch:
+    if not problem.batch or problem.groups:
         return problem
     sizes: dict[int, int] = {}  # by the innermost of the axes that each has joined
     for axis, size in enumerate(problem.batch):

@@ -19,9 +19,21 @@ ROLES = {
     "scale_a": Role("mk", neutral=1.0, scales="A"),
     "scale_b": Role("nk", neutral=1.0, scales="B"),
 }
+# The gate is a second product. It has these arrays of its own, in the roles that they name.
+GATE = {"gate": "B", "gate_bias": "bias", "scale_gate": "scale_b"}
+# The arrays of `epilogue_args`, and the results that an epilogue returns after C.
+INPUTS = tuple(f"array {place} of epilogue_args" for place in range(1, 9))
+OUTPUTS = tuple(f"result {place}" for place in range(2, 5))
+
+# A plain call passes only the roles. The numbers of `epilogue_args` follow the last address.
+ARRAYS = (*ROLES, *GATE, "groups", *INPUTS)
 WORKSPACE = "workspace"
-BUFFERS = (*ROLES, WORKSPACE)
+BUFFERS = (*ARRAYS, *OUTPUTS, WORKSPACE)
 
 # The epilogue reads one element of each of these for a row or a column of C.
 VECTORS = tuple(ROLES)[3:]
 EPILOGUE_INPUTS = tuple(name for name in VECTORS if not ROLES[name].scales)
+
+
+def role_of(name: str) -> Role:
+    return ROLES[GATE.get(name, name)]

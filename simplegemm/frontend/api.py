@@ -1,6 +1,7 @@
 """`gemm` and `plan`."""
 
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor, is_grad_enabled
@@ -9,11 +10,13 @@ from torch.compiler import is_dynamo_compiling
 from ..configs import Config
 from ..core.plans import Plan
 from ..core.private_torch import runs_while_tracing
-from . import calls, custom_op, eager
+from . import calls, custom_op, eager, tracing
 from .calls import forget_plans, make_plan
 from .operands import Options, check_scalar
 
 __all__ = ["forget_plans", "gemm", "make_plan", "plan"]
+
+NO_ARGS = ()
 
 
 def gemm(
@@ -31,6 +34,12 @@ def gemm(
     precision: str | None = None,
     config: Config | None = None,
     batch_invariant: bool = False,
+    gate: Any = None,
+    gate_bias: Any = None,
+    scale_gate: Any = None,
+    epilogue: Callable | None = None,
+    epilogue_args: Sequence = NO_ARGS,
+    groups: Any = None,
 ) -> Any:
     """`C = activation(alpha * (scale_a * A) @ (scale_b * B).T + beta * C + bias)`. Returns C.
 
@@ -38,22 +47,37 @@ def gemm(
     tensors, DLPack arrays or NumPy arrays. If C is None, it is allocated as `out_dtype`.
     `beta=0` does not read C, and `alpha=0` does not read A or B. With `batch_invariant`, a row of C
     has the same bits whatever other rows and matrices are multiplied beside it.
+
+    With `gate`, a second weight like B, the result is `activation(A @ gate.T + gate_bias) * (A @ B.T
+    + bias)`. `epilogue(x, *epilogue_args)` is a function of torch's elementwise operations that is
+    applied before the one rounding; if it returns a tuple, so does `gemm`. `groups` holds the ends
+    of G ranges of A's rows, each of which meets one matrix of a G x N x K weight.
     """
-    arrays = (A, B, C, bias, scale_a, scale_b)  # in the order of `roles.ROLES`
+    arrays: tuple = (A, B, C, bias, scale_a, scale_b)  # in the order of `roles.ARRAYS`
     alpha = float(alpha) if type(alpha) is int else check_scalar("alpha", alpha)
     beta = float(beta) if type(beta) is int else check_scalar("beta", beta)
-    options = (alpha != 0, beta != 0, activation, out_dtype, precision, config, batch_invariant)
+    program, numbers = None, ()
+    if (
+        not gate is gate_bias is scale_gate is groups is epilogue is None
+        or epilogue_args is not NO_ARGS
+    ):
+        more = (gate, gate_bias, scale_gate, groups)
+        arrays, numbers, activation, program = _fuse(
+            arrays, more, activation, epilogue, epilogue_args
+        )
+    reads, reads_c = alpha != 0, beta != 0
+    options = (reads, reads_c, activation, out_dtype, precision, config, batch_invariant, program)
     if is_grad_enabled():
         for array in arrays:
             if array is not None and getattr(array, "requires_grad", False):
                 _warn_of_lost_gradients()
                 break
     if is_dynamo_compiling() and isinstance(A, Tensor):
-        return custom_op.call(arrays, alpha, beta, Options(*options))
-    if (result := calls.repeat(arrays, alpha, beta, options)) is not None:
+        return custom_op.call(arrays, alpha, beta, Options(*options), numbers)
+    if (result := calls.repeat(arrays, alpha, beta, options, numbers)) is not None:
         return result
     run = custom_op.call if custom_op.is_needed(arrays) else eager.run
-    return run(arrays, alpha, beta, Options(*options))
+    return run(arrays, alpha, beta, Options(*options), numbers)
 
 
 def plan(
@@ -71,11 +95,28 @@ def plan(
     precision: str | None = None,
     config: Config | None = None,
     batch_invariant: bool = False,
+    gate: Any = None,
+    gate_bias: Any = None,
+    scale_gate: Any = None,
+    epilogue: Callable | None = None,
+    epilogue_args: Sequence = NO_ARGS,
+    groups: Any = None,
 ) -> Plan:
     """What `gemm` would do with these arguments, and why. Nothing is compiled or launched."""
     alpha, beta = check_scalar("alpha", alpha), check_scalar("beta", beta)
-    options = (alpha != 0, beta != 0, activation, out_dtype, precision, config, batch_invariant)
-    return eager.plan((A, B, C, bias, scale_a, scale_b), alpha, beta, Options(*options))
+    arrays, more = (A, B, C, bias, scale_a, scale_b), (gate, gate_bias, scale_gate, groups)
+    every, _, activation, program = _fuse(arrays, more, activation, epilogue, epilogue_args)
+    terms = (activation, out_dtype, precision, config, batch_invariant, program)
+    return eager.plan(every, alpha, beta, Options(alpha != 0, beta != 0, *terms))
+
+
+def _fuse(arrays: tuple, more: tuple, activation: Any, epilogue: Any, arguments: Any) -> tuple:
+    """All the arrays, the epilogue's numbers, the activation that is left, and the program."""
+    inputs, numbers, kinds = tracing.separate(arguments)
+    program, is_gated = None, more[0] is not None
+    if is_gated or epilogue is not None or kinds:
+        program, activation = tracing.program_of(epilogue, kinds, activation, is_gated), None
+    return (*arrays, *more, *inputs), numbers, activation, program
 
 
 @runs_while_tracing  # torch.compile would break its graph at a warning.

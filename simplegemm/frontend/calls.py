@@ -1,8 +1,10 @@
 """Plans made ready for tensors of one shape, stride and alignment: the path of a repeated call."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +18,7 @@ from ..core.operand import VECTOR_BYTES
 from ..core.plans import Launcher, Plan
 from ..core.private_torch import guard
 from ..core.problem import Problem
-from ..core.roles import BUFFERS, ROLES, WORKSPACE
+from ..core.roles import ARRAYS, BUFFERS, WORKSPACE
 from ..selection.measured import warn_if_unmeasured
 from .arrays import Tensors, as_tensors
 from .operands import Options, check_coefficients
@@ -31,30 +33,38 @@ AT_C, AT_WORKSPACE, NO_ADDRESSES = BUFFERS.index("C"), BUFFERS.index(WORKSPACE),
 _calls: dict[tuple, tuple["Call", ...]] = {}
 
 
-def repeat(arrays: tuple, alpha: complex, beta: complex, options: tuple) -> Tensor | None:
+def repeat(
+    arrays: tuple, alpha: complex, beta: complex, options: tuple, numbers: Sequence = ()
+) -> Any:
     """Launch and return C, if a call like this one is remembered."""
     try:
         remembered = _calls.get(_key(arrays, alpha, beta, options), ())
     except (AttributeError, TypeError, RuntimeError):  # a bad argument, which `eager` will name
         return None
     for call in remembered:
-        if (result := call.attempt(arrays, alpha, beta)) is not None:
+        if (result := call.attempt(arrays, alpha, beta, numbers)) is not None:
             return result
     return None
 
 
 def first(
-    problem: Problem, tensors: Tensors, alpha: complex, beta: complex, options: Options
-) -> Tensor:
-    """Launch and return C, and remember the call."""
-    arrays = tuple(map(tensors.get, ROLES))
-    if (result := repeat(arrays, alpha, beta, options)) is None:
+    problem: Problem,
+    arrays: tuple,
+    alpha: complex,
+    beta: complex,
+    options: Options,
+    numbers: Sequence = (),
+) -> Any:
+    """Launch and return C, and remember the call. `arrays` are tensors on the GPU."""
+    # The caller's own arrays may have been of another library, which no remembered call matches.
+    if (result := repeat(arrays, alpha, beta, options, numbers)) is None:
+        tensors = {name: x for name, x in zip(ARRAYS, arrays, strict=False) if x is not None}
         call = Call(*bind(problem, tensors["A"].get_device(), options.config), tensors)
         if len(_calls) >= MAX_REMEMBERED_SHAPES:
             _calls.clear()
         key = _key(arrays, alpha, beta, options)
         _calls[key] = (call, *_calls.get(key, ()))[:MAX_CALLS_PER_SHAPE]
-        result = call.attempt(arrays, alpha, beta)
+        result = call.attempt(arrays, alpha, beta, numbers)
     assert result is not None
     return result
 
@@ -105,15 +115,17 @@ class Call:
         self.input_spans = list(spans.items())
         self.output = problem.c.dtype
         self.is_exact = self.output == INT32
-        shape = (*problem.batch, problem.m, problem.n)
+        shape, program = problem.result_shape, problem.epilogue.program
         strides = tuple(math.prod(max(x, 1) for x in shape[at + 1 :]) for at in range(len(shape)))
         self.new_c = (shape, strides, self.output.torch)
+        self.returns_tuple = bool(program and program.returns_tuple)
+        self.others = [(BUFFERS.index(x.buffer), x.dtype.torch) for x in problem.epilogue.outputs]
         self.device_index = example["A"].get_device()
         self.workspace_bytes = plan.workspace_bytes
         self.launch, self.carveout = launch, private_torch.sm_carveout()
 
-    def attempt(self, tensors: tuple, alpha: complex, beta: complex) -> Tensor | None:
-        """Launch and return C, unless `tensors` (ordered as `ROLES`) differ from the example."""
+    def attempt(self, tensors: tuple, alpha: complex, beta: complex, numbers: Sequence = ()) -> Any:
+        """Launch and return C, unless `tensors` (ordered as `ARRAYS`) differ from the example."""
         if private_torch.sm_carveout() != self.carveout:
             return None
         addresses = NO_ADDRESSES.copy()
@@ -126,7 +138,7 @@ class Call:
             addresses[at] = address
         if private_torch.current_device() != self.device_index:
             with torch.cuda.device(self.device_index):
-                return self.attempt(tensors, alpha, beta)
+                return self.attempt(tensors, alpha, beta, numbers)
         if self.is_exact:
             check_coefficients(self.output, alpha, beta)
         if self.workspace_bytes:
@@ -141,5 +153,14 @@ class Call:
                 if -self.c_span < addresses[AT_C] - addresses[buffer] < span:
                     check_no_overlap(as_tensors(*tensors))
             private_torch.increment_versions((c,))  # as any in-place operation does
+        if numbers:
+            addresses += numbers
+        if self.returns_tuple:
+            c = (c, *(self._new_result(addresses, *each) for each in self.others))
         self.launch(addresses, alpha, beta, private_torch.current_stream(self.device_index))
         return c
+
+    def _new_result(self, addresses: list[int], at: int, dtype: torch.dtype) -> Tensor:
+        result = private_torch.empty_on_gpu(*self.new_c[:2], dtype)
+        addresses[at] = result.data_ptr()
+        return result

@@ -1,9 +1,10 @@
-"""`gemm` as two PyTorch ops, for torch.compile, torch.export and tensor subclasses.
+"""`gemm` as PyTorch ops, for torch.compile, torch.export and tensor subclasses.
 
 A plain eager call skips them, because the dispatcher would double its host time.
 """
 
 import sys
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -12,10 +13,11 @@ from torch import Tensor
 
 from .. import configs
 from ..core import private_torch
-from ..core.roles import VECTORS
-from . import calls, eager, operands
+from ..core.program import Program
+from ..core.roles import ARRAYS, ROLES, VECTORS
+from . import calls, eager, fused, operands
 from .operands import Options
-from .schema import GEMM, GEMM_INTO, INTO_NAMES, NAMES, library
+from .schema import FUSED_GEMM, GEMM, GEMM_INTO, INTO_NAMES, NAMES, library
 
 _parse = cache(configs.parse)
 
@@ -36,26 +38,29 @@ def load_sharding() -> None:
         from . import sharding  # noqa: F401
 
 
-def call(arrays: tuple, alpha: complex, beta: complex, options: Options) -> Tensor:
+def call(
+    arrays: tuple, alpha: complex, beta: complex, options: Options, numbers: Sequence = ()
+) -> Any:
     load_sharding()
     # The op has derivatives, for `linear`. As in an eager call, `gemm` records none.
-    a, b, _, *vectors = (each.detach() if isinstance(each, Tensor) else each for each in arrays)
+    a, b, old_c, *vectors = (each.detach() if isinstance(each, Tensor) else each for each in arrays)
     c, out_dtype, config = arrays[2], options.out_dtype, options.config
     operands.check_config(config)
     operands.check_beta(c, options.reads_c)
-    given = {
-        **dict(zip(VECTORS, vectors, strict=True)),
-        "out_dtype": None if out_dtype is None else operands.as_torch_dtype(out_dtype),
-        "activation": options.activation,
-        "precision": options.precision,
-        "config": None if config is None else repr(config),
-        "batch_invariant": options.batch_invariant,
-        "alpha": alpha,
-        "beta": beta,
-    }
+    out_dtype = None if out_dtype is None else operands.as_torch_dtype(out_dtype)
+    config = None if config is None else repr(config)
+    given = options._replace(out_dtype=out_dtype, config=config)
+    if len(arrays) > len(ROLES):
+        first, *others = FUSED_GEMM(a, b, [old_c, *vectors], numbers, alpha, beta, *given[2:])
+        if c is not None:
+            with torch.no_grad():
+                first = c.copy_(first)
+        return (first, *others) if options.program and "; tuple " in options.program else first
+    named = dict(zip((*VECTORS, *Options._fields), (*vectors, *given), strict=True))
+    named |= {"alpha": alpha, "beta": beta}
     if c is None:
-        return GEMM(a, b, *[given[name] for name in NAMES])
-    GEMM_INTO(c, a, b, *[given[name] for name in INTO_NAMES])
+        return GEMM(a, b, *[named[name] for name in NAMES])
+    GEMM_INTO(c, a, b, *[named[name] for name in INTO_NAMES])
     return c
 
 
@@ -66,9 +71,26 @@ def _run(names: tuple[str, ...], c: Tensor | None, a: Tensor, b: Tensor, *others
     beta = operands.check_scalar("beta", get("beta", 0))
     config = _parse(get("config")) if get("config") else None
     terms = (get("activation"), get("out_dtype"), get("precision"))
-    options = (alpha != 0, beta != 0, *terms, config, get("batch_invariant", False))
-    result = calls.repeat(arrays, alpha, beta, options)
-    return eager.run(arrays, alpha, beta, Options._make(options)) if result is None else result
+    options = Options(alpha != 0, beta != 0, *terms, config, get("batch_invariant", False))
+    return _launch(arrays, alpha, beta, options, ())
+
+
+def _run_fused(
+    a: Tensor, b: Tensor, others: list, numbers: list, alpha: Any, beta: Any, *terms: Any
+) -> list[Tensor]:
+    options = Options(alpha != 0, beta != 0, *terms)
+    options = options._replace(config=options.config and _parse(options.config))
+    c = None if others[0] is None else others[0].clone(memory_format=torch.contiguous_format)
+    scalars = float(alpha), float(beta)
+    results = _launch((a, b, c, *others[1:]), *scalars, options, list(map(float, numbers)))
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+def _launch(
+    arrays: tuple, alpha: complex, beta: complex, options: Options, numbers: Sequence
+) -> Any:
+    result = calls.repeat(arrays, alpha, beta, options, numbers)
+    return eager.run(arrays, alpha, beta, options, numbers) if result is None else result
 
 
 def _run_into(*arguments: Any) -> None:
@@ -76,6 +98,7 @@ def _run_into(*arguments: Any) -> None:
 
 
 library.impl("gemm", partial(_run, NAMES, None), "CompositeExplicitAutograd")
+library.impl("fused_gemm", _run_fused, "CompositeExplicitAutograd")
 library.impl("gemm_into", _run_into, "CompositeExplicitAutograd")
 library.impl("gemm_into", torch.library.fallthrough_kernel, "Autograd")
 
@@ -88,6 +111,19 @@ def _new_c(a: Tensor, b: Tensor, *others: Any) -> Tensor:
     operands.check_shapes(a, b)
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return a.new_empty((*batch, a.shape[-2], b.shape[-2]), dtype=output.torch)
+
+
+@torch.library.register_fake("simplegemm::fused_gemm", lib=library)
+def _new_results(a: Tensor, b: Tensor, others: list, numbers: list, *terms: Any) -> list[Tensor]:
+    options = Options(*terms)  # alpha and beta stand in for the first two, which are not used
+    tensors = {name: x for name, x in zip(ARRAYS, (a, b, *others), strict=False) if x is not None}
+    program = Program(options.program) if options.program else None
+    operands.check_shapes(a, b)
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if (ends := tensors.get("groups")) is not None:
+        batch = ends.shape if fused.check_groups(a, b, ends) == "k" else torch.Size()
+    types = fused.result_types(tensors, options.out_dtype, program)
+    return [a.new_empty((*batch, a.shape[-2], b.shape[-2]), dtype=each.torch) for each in types]
 
 
 @torch.library.register_fake("simplegemm::gemm_into", lib=library)

@@ -14,7 +14,7 @@ from ..core.dtypes import DType, Precision
 from ..core.epilogue import ACTIVATIONS, Epilogue, Scalar
 from ..core.operand import VECTOR_BYTES, Operand
 from ..core.problem import MAX_SIZE, Problem
-from ..core.roles import ROLES, VECTORS
+from ..core.roles import ROLES, VECTORS, role_of
 from .arrays import Tensors
 from .overlap import Footprint, overlaps_itself
 from .storage import check_storage
@@ -30,6 +30,7 @@ class Options(NamedTuple):
     precision: Any
     config: Any
     batch_invariant: Any
+    program: str | None = None  # which holds the activation, if there is one
 
 
 def check_scalar(name: str, value: Any) -> float | complex:
@@ -72,11 +73,12 @@ def describe(
     out_dtype: Any = None,
     precision: Any = None,
     batch_invariant: Any = False,
+    result: DType | None = None,
     **vectors: Tensor | None,
 ) -> Problem:
     vectors |= zip(VECTORS, in_order, strict=False)
     given = {name: vector for name, vector in vectors.items() if vector is not None}
-    output = output_type(A, B, C, out_dtype, has_scales(given))
+    output = result or output_type(A, B, C, out_dtype, has_scales(given))
     batch, m, n, k = _sizes(A, B)
     _check_terms(output, list(given), activation)
     check_beta(C, reads_c)
@@ -86,31 +88,39 @@ def describe(
         C = torch.empty((*batch, m, n), dtype=output.torch, device="meta")
     elif C.shape != (*batch, m, n):
         raise ValueError(f"C has shape {tuple(C.shape)}; A and B give {(*batch, m, n)}")
-    elif not C.is_contiguous() and overlaps_itself(Footprint.of(C)):
-        raise ValueError(
-            f"C overlaps itself (shape {tuple(C.shape)}, strides {C.stride()}); "
-            "pass a C whose elements each have their own memory"
-        )
+    else:
+        check_own_memory(C)
     k = k if reads_product else 0
-    sides = {"A": _operand("A", A, (m, k), batch), "B": _operand("B", B, (n, k), batch)}
+    sides = {
+        "A": describe_operand("A", A, (m, k), batch),
+        "B": describe_operand("B", B, (n, k), batch),
+    }
     inputs = {}
     for name, vector in given.items():
         if side := ROLES[name].scales:
-            scale = _scale(name, vector, sides[side].shape, batch)
+            scale = describe_scale(name, vector, sides[side].shape, batch)
             # With no product, a NaN in a scale must not reach C.
             sides[side] = sides[side]._replace(scale=scale if k else None)
         else:
-            inputs[name] = _input(name, vector, (m, n), batch, output)
+            inputs[name] = describe_vector(name, vector, (m, n), batch, output)
     beta = Scalar.BETA if reads_c else Scalar.ZERO
     return Problem(
         batch=batch,
         a=sides["A"],
         b=sides["B"],
-        c=_operand("C", C, (m, n), batch),
+        c=describe_operand("C", C, (m, n), batch),
         epilogue=Epilogue(Scalar.ALPHA, beta, activation, **inputs),
         precision=_precision(dtypes.BY_TORCH[A.dtype], precision),
         batch_invariant=batch_invariant,
     )
+
+
+def check_own_memory(c: Tensor) -> None:
+    if not c.is_contiguous() and overlaps_itself(Footprint.of(c)):
+        raise ValueError(
+            f"C overlaps itself (shape {tuple(c.shape)}, strides {c.stride()}); "
+            "pass a C whose elements each have their own memory"
+        )
 
 
 def has_scales(arguments: dict[str, Any]) -> bool:
@@ -214,7 +224,9 @@ def _sizes(a: Tensor, b: Tensor) -> tuple[tuple[int, ...], int, int, int]:
     return batch, m, n, k
 
 
-def _operand(name: str, tensor: Tensor, shape: tuple[int, int], batch: tuple[int, ...]) -> Operand:
+def describe_operand(
+    name: str, tensor: Tensor, shape: tuple[int, int], batch: tuple[int, ...]
+) -> Operand:
     pairs = zip(tensor.shape, tensor.stride(), strict=True)
     *batch_strides, row, column = (stride if size > 1 else 0 for size, stride in pairs)
     padded = (0,) * (len(batch) - len(batch_strides)) + tuple(batch_strides)
@@ -225,11 +237,11 @@ def _operand(name: str, tensor: Tensor, shape: tuple[int, int], batch: tuple[int
     )
 
 
-def _input(
+def describe_vector(
     name: str, vector: Tensor, shape: tuple[int, int], batch: tuple[int, ...], output: DType
 ) -> Operand:
     """An input of the epilogue, as M x N."""
-    axis = ROLES[name].axes
+    axis = role_of(name).axes
     length = shape["mn".index(axis)]
     if vector.shape != (length,):
         wanted = f"a vector of {axis.upper()}, ({length},)"
@@ -237,10 +249,12 @@ def _input(
     if dtypes.BY_TORCH.get(vector.dtype) not in (allowed := dtypes.biases_for(output)):
         choices = ", ".join(str(dtype.torch) for dtype in allowed)
         raise TypeError(f"{name} is {vector.dtype}; a result of {output} takes one of {choices}")
-    return _operand(name, vector.detach().unsqueeze("nm".index(axis)), shape, batch)
+    return describe_operand(name, vector.detach().unsqueeze("nm".index(axis)), shape, batch)
 
 
-def _scale(name: str, scale: Tensor, shape: tuple[int, int], batch: tuple[int, ...]) -> Operand:
+def describe_scale(
+    name: str, scale: Tensor, shape: tuple[int, int], batch: tuple[int, ...]
+) -> Operand:
     rows = shape[0]
     if scale.dtype != torch.float32:
         raise TypeError(f"{name} is {scale.dtype}; it must be torch.float32")
@@ -251,6 +265,6 @@ def _scale(name: str, scale: Tensor, shape: tuple[int, int], batch: tuple[int, .
     if not 2 <= scale.ndim <= len(full) or any(size not in (1, most) for size, most in sizes):
         raise ValueError(
             f"{name} has shape {tuple(scale.shape)}; it must hold one element, "
-            f"or one for each row of {ROLES[name].scales}, as ({rows}, 1)"
+            f"or one for each row of {role_of(name).scales}, as ({rows}, 1)"
         )
-    return _operand(name, scale, shape, batch)
+    return describe_operand(name, scale, shape, batch)

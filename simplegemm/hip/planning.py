@@ -22,6 +22,10 @@ def make_plan(problem: Problem, device: Device, config: Config | None) -> Plan:
     if problem.is_empty:
         return Plan(problem, device.name, None, "C is empty")
 
+    if problem.epilogue.program or problem.groups:
+        reason = "it runs unfused: a product for each weight and group, then PyTorch's operations"
+        return Plan(problem, device.name, None, reason)
+
     # A K that has to be split takes the launch's one batch dimension for its slices.
     inner, host_loop = peel_batches(merge_batches(problem), keep=int(fewest_splits(problem) <= 1))
     steps = Steps(device.target, Workspace())

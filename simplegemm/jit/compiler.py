@@ -44,7 +44,8 @@ def make_kernel(spec: Spec, target: str) -> Any:
 def compile_kernel(spec: Spec, target: str, options: str = "") -> Any:
     kernel = make_kernel(spec, target)
     if isinstance(kernel, Kernel):
-        kernel, examples = Entry(kernel), Entry.examples()
+        kernel = Entry(kernel)
+        examples = kernel.examples()
     else:  # a step of the ladder, which takes plain numbers and a stream
         *numbers, _ = inspect.signature(kernel.__call__).parameters.values()
         examples = [*(each.annotation(0) for each in numbers), cute.runtime.make_fake_stream()]

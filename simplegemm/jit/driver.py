@@ -4,7 +4,7 @@ import ctypes
 import json
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +12,9 @@ import torch
 from cuda.bindings import driver
 
 from ..core.epilogue import Scalar
-from ..kernels.records import BUFFER_BITS, Address, Imaginary, build, flatten
+from ..kernels.records import BUFFER_BITS, Address, Imaginary, Number, flatten, kinds_of
 
-FILLED = (Address, Scalar, Imaginary)  # by each call
+FILLED = (Address, Number, Scalar, Imaginary)  # by each call
 SLOT_BYTES = 8  # for each parameter. The driver takes the low half of one that has 32 bits.
 
 
@@ -31,10 +31,8 @@ class Ptx(NamedTuple):
 class Parameters:
     """A launch's record, as the kernel's parameters. It does on the host what `Entry` does."""
 
-    def __init__(self, record: Any) -> None:
-        words = flatten(record, [])
-        kinds: list[Any] = []
-        build(type(record), kinds.append)
+    def __init__(self, record: Any, spec: Any = None) -> None:
+        words, kinds = flatten(record, []), kinds_of(type(record), spec)
         self.open = [(at, kind, words[at]) for at, kind in enumerate(kinds) if kind in FILLED]
         self.blocks = record.blocks
         self.slots = (ctypes.c_int64 * len(words))(*words)
@@ -42,11 +40,12 @@ class Parameters:
         self.pointers = (ctypes.c_void_p * len(words))(*starts)
         self.lock = threading.Lock()  # held until the driver has copied the slots
 
-    def fill(self, alpha: complex, beta: complex, addresses: list[int]) -> int:
+    def fill(self, alpha: complex, beta: complex, brought: Iterator) -> int:
         for at, kind, word in self.open:
             if kind is Address:
-                offset, buffer = divmod(word, 2**BUFFER_BITS)
-                self.slots[at] = addresses[buffer] + offset
+                self.slots[at] = next(brought) + (word >> BUFFER_BITS)
+            elif kind is Number:
+                struct.pack_into("d", self.slots, SLOT_BYTES * at, next(brought))
             else:
                 value = Scalar(word).value_in(alpha, beta)
                 part = value.imag if kind is Imaginary else value.real
@@ -63,13 +62,13 @@ class PtxKernel:
         self._load_lock = threading.Lock()
 
     def __call__(self, *call: Any) -> None:
-        parameters, stream, alpha, beta, imaginary_alpha, imaginary_beta, *addresses = call
+        parameters, stream, alpha, beta, imaginary_alpha, imaginary_beta, *brought = call
         device = torch.cuda.current_device()
         context, function = self._by_device.get(device) or self._load(device)
         grid, block = (parameters.blocks, 1, 1), (self.ptx.threads, 1, 1)
         with parameters.lock:
             values = parameters.fill(
-                complex(alpha, imaginary_alpha), complex(beta, imaginary_beta), addresses
+                complex(alpha, imaginary_alpha), complex(beta, imaginary_beta), iter(brought)
             )
             launch = (function, *grid, *block, self.ptx.shared_bytes, stream, values, 0)
             self._check(self._within(context, driver.cuLaunchKernel, *launch), "launch")

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from ..configs import Config
 from ..core.dtypes import DType, Precision
-from ..core.epilogue import Terms
+from ..core.epilogue import Fusion, Terms
+from ..core.roles import VECTORS
 
 STREAM_K_FLAG_BYTES = 2**15
 COPY_THREADS = 256
@@ -13,6 +14,18 @@ HALVES_GROUP = 16  # fp16x3: so many high halves, then their residuals, and so o
 HALVES_VECTOR = 4
 FINISH_THREADS = 128
 FINISH_COLUMNS = 4  # that one thread finishes at a time
+
+
+def epilogue_lengths(fusion: Fusion | None) -> dict[str, int]:
+    """Of the tuples in `records.EpilogueArguments`."""
+    if fusion is None:
+        return {}
+    return {
+        "gate_vectors": len(VECTORS) * fusion.is_gated,
+        "arrays": len(fusion.arrays),
+        "numbers": fusion.program.number_count,
+        "outputs": len(fusion.outputs),
+    }
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,17 @@ class GemmSpec:
     layout: str
     terms: Terms | None  # None: the kernel reads them from its arguments
     precision: Precision = Precision.NATIVE
+    fusion: Fusion | None = None
+    grouped_axis: str | None = None
+
+    @property
+    def is_gated(self) -> bool:
+        return bool(self.fusion and self.fusion.is_gated)
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        own = {"gate": int(self.is_gated), "ends": int(bool(self.grouped_axis))}
+        return own | epilogue_lengths(self.fusion)
 
     @property
     def kernel_class(self) -> str:
@@ -80,7 +104,12 @@ class FinishSpec:
     sums: DType
     c: DType
     turing: bool = False
+    fusion: Fusion | None = None
     kernel_class = "passes.finish.FinishKernel"
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        return epilogue_lengths(self.fusion)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """What a launch passes to its kernel: a record of named numbers, made once for each plan.
 
 The plan packs it into 64-bit words. Each call then brings only its addresses, alpha and beta, and
-the kernel receives the same record with those filled in.
+the kernel receives the same record with those filled in. A tuple whose length is a word has as many
+items as the kernel's spec says in its `lengths`, and by default none.
 """
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
 from typing import Annotated, Any, NamedTuple, NewType, get_args, get_origin, get_type_hints
 
 from ..core.epilogue import Scalar
@@ -15,7 +16,8 @@ from ..core.roles import BUFFERS, VECTORS
 Wide = NewType("Wide", int)  # arrives as 64 bits; a plain int arrives as 32
 Address = NewType("Address", int)  # an offset above BUFFER_BITS that name the buffer
 Imaginary = NewType("Imaginary", Scalar)  # a plain Scalar arrives as its real part
-BUFFER_BITS = 4
+Number = NewType("Number", int)  # the place of one of the epilogue's numbers, after the addresses
+BUFFER_BITS = 6
 
 
 def address(buffer: str, offset: int) -> Address:
@@ -31,18 +33,38 @@ def flatten(record: tuple, numbers: list[int]) -> list[int]:
     return numbers
 
 
-def build(kind: Any, make_number: Callable[[Any], Any], follows_pointers: bool = False) -> Any:
+def build(
+    kind: Any,
+    make_number: Callable[[Any], Any],
+    follows_pointers: bool = False,
+    lengths: Mapping[str, int] | None = None,
+) -> Any:
     """A record of this type. `make_number` gets each number's annotation, in `flatten`'s order."""
-    if get_origin(kind) is Annotated:
-        several, length = get_args(kind)
-        return tuple(
-            build(get_args(several)[0], make_number, follows_pointers) for _ in range(length)
-        )
-    if hasattr(kind, "_fields"):
-        fields = get_type_hints(kind, include_extras=True).values()
-        make = PointerStrides if follows_pointers and kind is Strides else kind
-        return make(*(build(field, make_number, follows_pointers) for field in fields))
-    return make_number(kind)
+
+    def part(kind: Any) -> Any:
+        if get_origin(kind) is Annotated:
+            several, length = get_args(kind)
+            count = (lengths or {}).get(length, 0) if isinstance(length, str) else length
+            return tuple(part(get_args(several)[0]) for _ in range(count))
+        if hasattr(kind, "_fields"):
+            fields = get_type_hints(kind, include_extras=True).values()
+            make = PointerStrides if follows_pointers and kind is Strides else kind
+            return make(*map(part, fields))
+        return make_number(kind)
+
+    return part(kind)
+
+
+def lengths_of(spec: Any) -> Mapping[str, int]:
+    return getattr(spec, "lengths", {})
+
+
+@cache
+def kinds_of(record: type, spec: Any = None) -> list[Any]:
+    """The annotation of each word."""
+    kinds: list[Any] = []
+    build(record, kinds.append, lengths=lengths_of(spec))
+    return kinds
 
 
 class Strides(NamedTuple):
@@ -158,6 +180,17 @@ class EpilogueArguments(NamedTuple):
     reads_c: int
     activation: int  # 0 for none, or 1 + an index into epilogue.ACTIVATIONS
     vectors: Annotated[tuple[Vector, ...], len(VECTORS)]
+    gate_vectors: Annotated[tuple[Vector, ...], "gate_vectors"] = ()
+    arrays: Annotated[tuple[View, ...], "arrays"] = ()
+    numbers: Annotated[tuple[Number, ...], "numbers"] = ()
+    outputs: Annotated[tuple[View, ...], "outputs"] = ()
+
+
+class GroupEnds(NamedTuple):
+    address: Address
+    stride: Wide
+    groups: int
+    size: int  # of the axis that they cut
 
 
 class GemmArguments(NamedTuple):
@@ -173,6 +206,8 @@ class GemmArguments(NamedTuple):
     b_policy: Wide
     c_policy: Wide
     blocks: int
+    gate: Annotated[tuple[View, ...], "gate"] = ()
+    ends: Annotated[tuple[GroupEnds, ...], "ends"] = ()
 
     @property
     def operand_shapes(self) -> list[Shape]:

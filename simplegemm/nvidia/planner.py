@@ -33,6 +33,8 @@ def make_plan(problem: Problem, device: Device, config: Config | None) -> Plan:
     device.check_encodings(problem.a.dtype, problem.b.dtype)
     if problem.is_empty:
         return Plan(problem, device.name, None, "C is empty")
+    if problem.epilogue.program or problem.groups:
+        raise ValueError("gate, epilogue and groups have no NVIDIA kernel yet")
     inner, host_loop = simplified(problem)
     product = product_of(inner)
     if problem.k == 0:

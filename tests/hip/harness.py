@@ -5,7 +5,7 @@ import torch
 from simplegemm import hip
 from simplegemm.benchmark.check import check, poison
 from simplegemm.core.device import AmdDevice
-from simplegemm.core.roles import ROLES
+from simplegemm.core.roles import BUFFERS
 from simplegemm.frontend import operands
 
 STREAM = 0x7F00_1234_5678  # wider than 32 bits, as a real one is
@@ -31,7 +31,7 @@ def span(tensor):
 
 def launch(gpu, target, plan, tensors, alpha, beta):
     workspace = torch.full((plan.workspace_bytes,), 0xFF, dtype=torch.uint8)
-    tensors = [*tensors, *[None] * (len(ROLES) - len(tensors)), workspace]
+    tensors = [*tensors, *[None] * (len(BUFFERS) - 1 - len(tensors)), workspace]
     gpu.power_on(f"{target}:sramecc+:xnack-")
     gpu.ranges += [span(tensor) for tensor in tensors if tensor is not None]
     try:

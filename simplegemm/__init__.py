@@ -7,11 +7,13 @@ startup.end_quietly_on_ctrl_c()
 from . import configs
 from .frontend.api import gemm, plan
 from .frontend.released import alias_released_modules
+from .quantized import Quantized, quantize
 from .torch_ops.autograd import linear, matmul
 from .torch_ops.layers import switch_layers
 from .torch_ops.routing.enabling import disable, enable, summary
 
 __all__ = [
+    "Quantized",
     "configs",
     "disable",
     "enable",
@@ -19,6 +21,7 @@ __all__ = [
     "linear",
     "matmul",
     "plan",
+    "quantize",
     "summary",
     "switch_layers",
 ]

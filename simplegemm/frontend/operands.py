@@ -137,7 +137,8 @@ def check_placement(tensors: Tensors) -> None:
                 f"{name} is on {tensor.device} but A is on {device}; put them on one device"
             )
         check_storage(name, tensor)
-        if tensor.data_ptr() % tensor.dtype.to_real().itemsize:
+        # A checkpoint mapped from its file may start anywhere. Its copy on the GPU is aligned.
+        if tensor.is_cuda and tensor.data_ptr() % tensor.dtype.to_real().itemsize:
             raise ValueError(f"{name} starts in the middle of an element; pass a copy of it")
 
 

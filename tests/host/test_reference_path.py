@@ -80,3 +80,10 @@ def test_empty_sizes():
     assert (gemm(whole_numbers(2, 0), whole_numbers(3, 0), c, beta=2) == 2).all()
     assert gemm(whole_numbers(0, 4), whole_numbers(3, 4)).shape == (0, 3)
     assert gemm(whole_numbers(0, 2, 4), whole_numbers(3, 4)).shape == (0, 2, 3)
+
+
+def test_a_weight_mapped_from_a_file_may_start_at_any_byte():
+    """As those of GPT-2's published checkpoint do."""
+    weight = torch.frombuffer(bytearray(64), dtype=torch.float32, offset=1, count=12).view(3, 4)
+    weight.copy_(torch.arange(12.0).view(3, 4))
+    assert torch.equal(gemm(torch.eye(4), weight), weight.T)

@@ -56,7 +56,7 @@ class Fusion:
     """A program as a kernel is compiled for it."""
 
     program: Program
-    # Each has a value for each "row" or each "column", or is an aligned "matrix" or a "strided" one.
+    # Each has a value for each "row" or each "column", or is an aligned "matrix", or "strided".
     arrays: tuple[tuple[DType, str], ...]
     outputs: tuple[DType, ...]
     is_gated: bool

@@ -48,10 +48,10 @@ def gemm(
     `beta=0` does not read C, and `alpha=0` does not read A or B. With `batch_invariant`, a row of C
     has the same bits whatever other rows and matrices are multiplied beside it.
 
-    With `gate`, a second weight like B, the result is `activation(A @ gate.T + gate_bias) * (A @ B.T
-    + bias)`. `epilogue(x, *epilogue_args)` is a function of torch's elementwise operations that is
-    applied before the one rounding; if it returns a tuple, so does `gemm`. `groups` holds the ends
-    of G ranges of A's rows, each of which meets one matrix of a G x N x K weight.
+    With `gate`, a second weight like B, the activation goes to `A @ gate.T + gate_bias`, and that
+    multiplies the rest. `epilogue(x, *epilogue_args)`, in torch's elementwise operations, comes
+    before the one rounding; if it returns a tuple, so does `gemm`. `groups` holds the ends of G
+    ranges of A's rows, each of which meets one matrix of a G x N x K weight.
     """
     arrays: tuple = (A, B, C, bias, scale_a, scale_b)  # in the order of `roles.ARRAYS`
     alpha = float(alpha) if type(alpha) is int else check_scalar("alpha", alpha)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..core.dtypes import DType
 from ..core.private_torch import is_zero_tensor
-from ..core.roles import ROLES
+from ..core.roles import ARRAYS
 from . import dlpack
 from .storage import check_storage
 
@@ -20,7 +20,7 @@ def as_tensors(A: Any, B: Any, C: Any, *others: Any) -> Tensors:
     """Views of the same memory, except for negative strides, which torch lacks."""
     if type(C).__module__.startswith("jax"):
         raise TypeError("C is a JAX array, which cannot be written; pass None and use the result")
-    given = zip(ROLES, (A, B, C, *others), strict=False)
+    given = zip(ARRAYS, (A, B, C, *others), strict=False)
     return {
         name: _as_tensor(name, array)
         for name, array in given

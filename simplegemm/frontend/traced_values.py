@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ..core.private_torch import runs_while_tracing
 from ..core.program import MAX_STEPS
 from .elementwise import FUNCTIONS
 
@@ -49,12 +50,14 @@ class Value:
     def __torch_function__(
         cls, function: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> "Value":
-        return _call(function.__name__, args, kwargs or {})
+        return _call(_name_of(function), args, kwargs or {})
 
     def __getattr__(self, name: str) -> Callable[..., "Value"]:
         if name.startswith("_"):
             raise AttributeError(name)
         _function(name)
+        if name == "where":  # the method takes its arguments in another order
+            return lambda condition, other: _call(name, (condition, self, other), {})
         return lambda *args, **kwargs: _call(name, (self, *args), kwargs)
 
     def __bool__(self) -> bool:
@@ -67,16 +70,20 @@ class Value:
         raise TypeError("epilogue indexes a value; index the array before you pass it")
 
 
+@runs_while_tracing
+def _name_of(function: Callable) -> str:
+    return function.__name__.removeprefix("special_").lstrip("_").removesuffix("__")
+
+
 def _function(name: str) -> Callable[..., Value]:
-    known = name.removeprefix("special_").lstrip("_").removesuffix("__")
-    if known not in FUNCTIONS:
-        raise TypeError(f"epilogue uses `{known}`, which is not an operation that it can fuse")
-    return FUNCTIONS[known]
+    if name not in FUNCTIONS:
+        raise TypeError(f"epilogue uses `{name}`, which is not an operation that it can fuse")
+    return FUNCTIONS[name]
 
 
 def _call(name: str, args: tuple, kwargs: dict) -> Value:
-    options = {key: value for key, value in kwargs.items() if key not in ("input", "inplace")}
-    first, *others = (kwargs["input"], *args) if "input" in kwargs else args
+    options = {key: value for key, value in kwargs.items() if key != "inplace"}
+    first, *others = args or (options.pop("input"),)
     function = _function(name)
     if "out" in options:
         raise TypeError(f"epilogue calls `{name}` with out=; use its result")

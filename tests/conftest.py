@@ -1,5 +1,7 @@
 import os
+from contextlib import ExitStack
 
+import pytest
 from hypothesis import settings
 
 # Parallel tests leave no core spare.
@@ -12,3 +14,17 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--fuzz", type=int, default=360, help="random problems to run on the GPU")
     parser.addoption("--fuzz-seed", type=int, default=0, help="another value draws other problems")
+    parser.addoption("--emulate", metavar="TARGET", help="run tests/gpu in the PTX emulator")
+    parser.addoption("--emulate-sms", type=int, default=28, help="of the emulated GPU")
+    parser.addoption(
+        "--emulate-limit", type=float, default=4e8, help="of M x N x K x batch, in one product"
+    )
+
+
+@pytest.fixture
+def emulated():
+    """`emulated("sm_90a")` makes CPU tensors run that GPU's kernels, for the rest of the test."""
+    from ptx.gpu import emulate
+
+    with ExitStack() as stack:
+        yield lambda target, **options: stack.enter_context(emulate(target, **options))

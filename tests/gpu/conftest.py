@@ -6,6 +6,7 @@ import torch
 
 from simplegemm import configs
 
+from . import emulation
 from .harness import FAMILIES, runs_here
 
 
@@ -20,9 +21,17 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def needs_gpu():
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU, and PyTorch finds none")
+def needs_gpu(pytestconfig):
+    with emulation.session(pytestconfig):
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU, and PyTorch finds none")
+        yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    with emulation.skipping_what_it_cannot_run(item):
+        return (yield)
 
 
 @pytest.fixture(autouse=True)

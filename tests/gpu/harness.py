@@ -28,6 +28,7 @@ from simplegemm.core.dtypes import (
 
 DEVICE = "cuda"
 FAMILIES = tuple(gfx.BY_TARGET.values()) if torch.version.hip else (Sm90, Sm89, Sm80, Sm75)
+OMISSIONS = []  # `--emulate` adds a function that says whether a product is too large for it
 POISON_BYTE = 0xFF  # all ones is a NaN in every floating-point type
 
 
@@ -150,6 +151,8 @@ def checked_gemm(a, b, c=None, *, config=None, out_dtype=None, **terms):
         c = random(*shape, dtype=out_dtype or default)
     family = config or configs.for_device()
     skip_unless_supported(family, dtype, terms.get("precision"), scaled, dtypes.BY_TORCH[c.dtype])
+    if any(omits(c.numel() * a.shape[-1]) for omits in OMISSIONS):
+        return None
     if not terms.get("beta"):
         poison(c)
     before = _twin(c)

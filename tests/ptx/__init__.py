@@ -1,0 +1,1 @@
+"""Runs the project's compiled NVIDIA kernels on CPU tensors. docs/contributing.md says how."""

@@ -1,0 +1,127 @@
+"""What the direct kernel is compiled for, and what a launch passes to it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, NamedTuple
+
+from ..configs.direct import MMA_LOAD, Direct
+from ..core.dtypes import DType
+from ..core.operand import VECTOR_BYTES
+from .records import ComplexTerm, Divisor, EpilogueArguments, Shape, View
+
+ANY_STRIDES = "any"  # the layout that loads single elements
+SINGLE_LOADS_IN_FLIGHT = 36
+REGISTERS_PER_SM = 2**16
+OTHER_REGISTERS = 24  # counters, offsets and the like
+
+
+class Side(NamedTuple):
+    """A thread's rows of A, or of B. They come in runs of neighbours."""
+
+    rows: int
+    run: int
+    load: tuple[int, int]  # the rows and terms that one load brings
+    is_aligned: bool = True  # if not, even the parts of a complex number load apart
+
+
+@dataclass(frozen=True)
+class DirectSpec:
+    config: Direct
+    a: DType
+    b: DType
+    c: DType
+    layout: str  # as a problem's, if both operands can be loaded in vectors
+
+    @property
+    def kernel_class(self) -> str:
+        if self.config.uses_mma:
+            return "direct.mma.MmaKernel"
+        return "direct.complex.ComplexKernel" if self.a.is_complex else self.config.kernel_class
+
+    @property
+    def turing(self) -> bool:
+        return self.config.turing
+
+    @property
+    def threads(self) -> int:
+        return self.config.threads(self.a)
+
+    @cached_property
+    def sides(self) -> tuple[Side, Side]:
+        m, n, k = self.config.blk
+        if self.layout == ANY_STRIDES:
+            return Side(m, 1, (1, 1), False), Side(n, 1, (1, 1), False)
+        if self.config.uses_mma:
+            return Side(m, 1, MMA_LOAD), Side(n, n, MMA_LOAD)
+        rows, columns, terms = (min(size, VECTOR_BYTES // self.a.size) for size in (m, n, k))
+        a = Side(m, 1, (1, terms)) if self.layout[0] == "k" else Side(m, rows, (rows, 1))
+        return a, Side(n, columns, (1, terms) if self.layout[1] == "k" else (columns, 1))
+
+    @cached_property
+    def chunk(self) -> int:
+        """Neighbouring terms, which go to one lane. The next chunk goes to the next lane."""
+        return self.config.blk[2] if self.config.uses_mma else max(x.load[1] for x in self.sides)
+
+    @property
+    def chunks_in_flight(self) -> int:
+        m, n, k = self.config.blk
+        if self.layout != ANY_STRIDES:
+            return k // self.chunk
+        return max(1, min(k, 16, SINGLE_LOADS_IN_FLIGHT // ((m + n) * max(self.a.size // 4, 1))))
+
+    @property
+    def blocks_per_sm(self) -> int:
+        """As many as leave each thread registers for its sums, its addresses and its loads."""
+        (m, n, _), size = self.config.blk, self.a.size
+        # The assembler widens early, and issues every load of a step before its first product.
+        held = size if m == 1 and self.layout != ANY_STRIDES else max(size, 4)
+        loads = (m + n) * self.chunks_in_flight * self.chunk * held // 4
+        loads = m + n if self.config.uses_mma else loads
+        addresses = sum(2 * side.rows // side.load[0] for side in self.sides)
+        registers = self.config.sum_registers(self.a) + loads + addresses
+        return max(1, REGISTERS_PER_SM // (self.threads * max(registers + OTHER_REGISTERS, 64)))
+
+
+class Axis(NamedTuple):
+    """Patches along M or N come in groups, whose members take turns with the runs of rows."""
+
+    members: Divisor
+    groups: Divisor
+
+
+class Product(NamedTuple):
+    shape: Shape  # of C
+    k: int
+    a: View
+    b: View
+    down: Axis
+    across: Axis
+    batch0: Divisor
+    splits: Divisor
+    # Some bits of a thread's index are its lane along K, and the others its patch in the block.
+    lanes: int
+    lane_shift: int
+    patches: int
+    patch_shift: int
+    is_plain: int  # alpha is the only term, and C takes whole runs
+
+
+class DirectArguments(NamedTuple):
+    product: Product
+    epilogue: EpilogueArguments
+    blocks: int
+
+
+class ComplexEpilogue(NamedTuple):
+    c: View
+    terms: Annotated[tuple[ComplexTerm, ...], 3]  # the product, the old C and the bias
+    sign: int  # of C's imaginary parts
+
+
+class ComplexArguments(NamedTuple):
+    """Strides count real numbers. A sign is -1 for the imaginary parts of a conjugated matrix."""
+
+    product: Product
+    epilogue: ComplexEpilogue
+    a_sign: int  # times B's, which the product's term then undoes
+    blocks: int

@@ -36,11 +36,17 @@ class Packing(NamedTuple):
     group_size: int | None  # None: a scale covers a whole row
     scales: DType
     has_zeros: bool = False
+    is_permuted: bool = False  # along K
 
     @property
     def bits(self) -> int:
         return FORMAT_BITS[self.format]
 
+    @property
+    def groups_per_step(self) -> int:
+        return K_STEP // (self.group_size or K_STEP)
+
     def __str__(self) -> str:
         groups = f"in groups of {self.group_size}" if self.group_size else "by rows"
-        return f"{self.format} {groups}" + " with zero points" * self.has_zeros
+        extras = " with zero points" * self.has_zeros + ", permuted" * self.is_permuted
+        return f"{self.format} {groups}{extras}"

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..core.dtypes import BY_TORCH, UINT8
 from ..core.packing import FORMAT_BITS, GROUP_SIZES, LAYOUT_VERSION, Packing
 from ..core.problem import MAX_SIZE, ceil_div
-from . import layout
+from . import awq, compressed_tensors, fp8, gptq, layout, mxfp4
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)  # stored as a place in this list
 TENSORS = ("codes", "scales", "zeros", "permutation")
@@ -88,6 +88,12 @@ class Quantized:
         codes = layout.pack_codes(codes, bits)
         scales = layout.pack_groups(scales.detach(), shape, group_size)
         return cls(format, shape, group_size, dtype, codes, scales, zeros, permutation).checked()
+
+    from_gptq = classmethod(gptq.from_gptq)
+    from_awq = classmethod(awq.from_awq)
+    from_compressed_tensors = classmethod(compressed_tensors.from_compressed_tensors)
+    from_mxfp4 = classmethod(mxfp4.from_mxfp4)
+    from_fp8 = classmethod(fp8.from_fp8)
 
     def unpack(self) -> Unpacked:
         """The plain arrays that `from_codes` takes."""
@@ -167,7 +173,8 @@ class Quantized:
     @property
     def packing(self) -> Packing:
         scales = BY_TORCH.get(self.scales.dtype, UINT8)
-        return Packing(self.format, self.group_size, scales, self.zeros is not None)
+        extras = (self.zeros is not None, self.permutation is not None)
+        return Packing(self.format, self.group_size, scales, *extras)
 
     def state_dict(self) -> dict[str, Tensor]:
         """Only tensors, so that safetensors can hold them. `header` starts with the version."""
@@ -225,8 +232,8 @@ class Quantized:
         return self
 
     def __repr__(self) -> str:
-        sizes, order = "x".join(map(str, self.shape)), ", permuted" * (self.permutation is not None)
-        return f"Quantized({sizes}, {self.packing}{order}, {self.dtype}, on {self.device})"
+        sizes = "x".join(map(str, self.shape))
+        return f"Quantized({sizes}, {self.packing}, {self.dtype}, on {self.device})"
 
 
 def check_shape(name: str, weight: Any) -> None:

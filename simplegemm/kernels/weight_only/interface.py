@@ -1,0 +1,82 @@
+"""What these kernels are compiled for, and what a launch passes to them. No DSL is imported."""
+
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+from ...configs.weight_only import WeightOnly
+from ...core.dtypes import DType
+from ...core.packing import Packing
+from ..records import Address, Divisor, EpilogueArguments, Schedule, Shape, View, Wide
+
+PASS_THREADS = 128
+GATHER_WIDTH = 8  # columns that a thread gathers
+
+
+@dataclass(frozen=True)
+class WeightOnlySpec:
+    config: WeightOnly
+    packing: Packing
+    a: DType
+    c: DType
+    weights: int = 1  # two with a gate
+    turing = False
+    kernel_class = "weight_only.kernel.WeightOnlyKernel"
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        return {"weights": self.weights}
+
+
+@dataclass(frozen=True)
+class DequantizeSpec:
+    packing: Packing
+    dtype: DType
+    turing: bool = False
+    kernel_class = "weight_only.dequantize.DequantizeKernel"
+
+
+@dataclass(frozen=True)
+class GatherSpec:
+    turing: bool = False
+    kernel_class = "weight_only.gather.GatherKernel"
+
+
+class Weight(NamedTuple):
+    """The stored arrays, with `batch0` from one expert to the next."""
+
+    codes: View  # strips x 64-bit words
+    scales: View  # rows x groups. A scale for each row has a stride of 0 along those.
+    zeros: View
+
+
+class WeightOnlyArguments(NamedTuple):
+    k: int
+    a: View
+    weights: Annotated[tuple[Weight, ...], "weights"]  # B, and its gate
+    experts: int
+    expert_steps: Annotated[tuple[int, ...], 2]  # for a step along each batch dimension
+    schedule: Schedule
+    cluster_splits: int
+    epilogue: EpilogueArguments
+    policy: Wide  # in L2, of the weights
+    blocks: int
+
+
+class DequantizeArguments(NamedTuple):
+    weight: Weight
+    destination: View
+    rows: int
+    columns: int
+    steps: Divisor
+    strips: Divisor
+    warps: int
+    blocks: int
+
+
+class GatherArguments(NamedTuple):
+    shape: Shape
+    source: View
+    destination: View
+    permutation: Address
+    across: Divisor  # blocks
+    blocks: int

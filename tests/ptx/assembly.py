@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 SHARED_START = 1024  # as in machine.hpp
 NO_GUARD = -1
-COMMENT = re.compile(r"//.*|^\s*\.(?:loc|file|version|target|address_size)\b.*", re.MULTILINE)
+COMMENT = re.compile(r"//.*|^[ \t]*\.(?:loc|file|version|target|address_size)\b.*", re.MULTILINE)
 STATEMENT = re.compile(r"\s*([{}]|[\w$]+:(?!:)|[^;]+;)")
 INSTRUCTION = re.compile(r"(?:@(!?)([%\w$]+)\s+)?([\w.:]+)\s*(.*)", re.DOTALL)
 OPERAND = re.compile(r"\[[^\]]*\]|\{[^}]*\}|[^,\s][^,]*")

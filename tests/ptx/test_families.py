@@ -1,0 +1,95 @@
+"""One kernel of each family, right in the emulator, and wrong there once it is damaged."""
+
+import re
+from dataclasses import replace
+
+import pytest
+import torch
+from gpu.harness import checked_gemm, embedded, operands, random
+
+import simplegemm
+from simplegemm.benchmark.check import WrongResultError
+from simplegemm.configs import Simt, Sm75, Sm80, Sm89, Sm90
+from simplegemm.core.dtypes import BF16, E4M3, FP16, FP32, FP64, INT8
+
+from . import faults, launchers
+from .program import Program
+
+PERSISTENT = Sm90((64, 48, 128), schedule="pingpong", cluster=(2, 1), split_k=1, stream_k=False)
+CLUSTER_K = Sm90((16, 64, 128), schedule="cluster_k", split_k=4)
+AMPERE = Sm80((32, 32, 32), split_k=1)
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def padded(tensor, row_major=True):
+    return embedded(tensor, pad=-tensor.shape[int(row_major)] % 16 + 16, row_major=row_major)
+
+
+@pytest.mark.parametrize(
+    ("target", "config", "dtype", "layout"),
+    [
+        ("sm_75", Sm75((16, 64, 128), split_k=1), INT8, "kk"),
+        ("sm_80", AMPERE, FP16, "kn"),
+        ("sm_80", Sm80((32, 16, 8), split_k=1), FP64, "mk"),
+        ("sm_80", Simt((16, 32, 32), split_k=1), FP32, "mn"),
+        ("sm_89", Sm89((32, 32, 128), split_k=1), E4M3, "kk"),
+        ("sm_90a", CLUSTER_K, BF16, "kn"),
+    ],
+    ids=str,
+)
+def test_a_ragged_product_with_an_epilogue(emulated, target, config, dtype, layout):
+    gpu = emulated(target)
+    a, b = map(padded, operands(70, 75, 1101, dtype), (major == "k" for major in layout))
+    terms = {} if dtype == INT8 else {"bias": random(75, dtype=FP32), "activation": "gelu"}
+    checked_gemm(a, b, alpha=3, beta=2, config=config, **terms)
+    assert len(gpu.launched) == 1
+
+
+def test_the_passes_around_a_product(emulated):
+    gpu = emulated("sm_80")
+    checked_gemm(*operands(33, 35, 999, FP16, "kn"), config=replace(AMPERE, split_k=3))
+    names = [re.search("(Repack|Mma|Finish)Kernel", name)[1] for name, _ in gpu.launched]
+    assert names == ["Repack", "Mma", "Finish"]
+
+
+@pytest.mark.parametrize(
+    "launch", [{}, {"cluster": (2, 2)}, {"cluster": (1, 1, 2)}, {"stream_k": True}], ids=str
+)
+def test_the_persistent_kernel_gives_the_same_bits_in_any_order_of_warps(emulated, launch):
+    gpu, config = emulated("sm_90a", sms=16), replace(PERSISTENT, **launch)
+    a, b = operands(600, 248, 520, BF16)
+    first = checked_gemm(a, b, config=config)
+    gpu.seed = 1
+    assert torch.equal(simplegemm.gemm(a, b, config=config), first)
+
+
+@pytest.mark.parametrize(
+    ("config", "pattern", "replacement", "error"),
+    [
+        (AMPERE, r"cp\.async\.wait_group[^;]*;", "", WrongResultError),
+        (AMPERE, r"bar\.sync[^;]*;", "", WrongResultError),
+        (PERSISTENT, r"(wgmma\.wait_group\S*)\s+1;", r"\1 2;", faults.RaceError),
+        (PERSISTENT, r"fence\.proxy\.async[^;]*;", "", faults.RaceError),
+        (PERSISTENT, r"\.multicast::cluster([^;]*), %rs\d+", r"\1", faults.DeadlockError),
+        (PERSISTENT, r"griddepcontrol\.wait;", "", faults.RaceError),
+        (CLUSTER_K, r"barrier\.cluster\.[^;]*;", "", (faults.RaceError, WrongResultError)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_damaged_kernel_fails(emulated, monkeypatch, config, pattern, replacement, error):
+    def damaged(ptx, name):
+        ptx, count = re.subn(pattern, replacement, ptx)
+        assert count
+        return Program(ptx, name)
+
+    emulated("sm_80" if config is AMPERE else "sm_90a", sms=16)
+    dtype, layout = FP16 if config is AMPERE else BF16, "kk" if config is PERSISTENT else "kn"
+    a, b = operands(128, 96, 2048, dtype, layout)
+    checked_gemm(a, b, config=config)
+    monkeypatch.setattr(launchers, "load_program", damaged)
+    with pytest.raises(error):
+        checked_gemm(a, b, config=config)

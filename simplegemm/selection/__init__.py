@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from ..configs import Config, family_of, kernel_family, parse
+from ..configs.direct import Direct
 from ..core.device import Device
 from ..core.operand import Operand
 from ..core.problem import Problem, round_up
-from . import calibration, cost_mma, cost_simt, cost_wgmma, tables
+from . import calibration, cost_direct, cost_mma, cost_simt, cost_weight_only, cost_wgmma, tables
 from .calibration import Correction, Survey
 
 # By the folder of `simplegemm.kernels` that a config's kernel is in.
@@ -22,6 +23,7 @@ COST_MODELS: dict[str, Callable[[Problem, Any, Device], Survey]] = {
     "wgmma": cost_wgmma.survey,
     "mma": partial(cost_mma.survey, cost_mma.estimate),
     "simt": partial(cost_mma.survey, cost_simt.estimate),
+    "weight_only": partial(cost_mma.survey, cost_weight_only.estimate),
 }
 SHORTLIST = 96  # candidates, by their rough estimates, that `choose` corrects
 EXACT_ROWS, ROW_STEP = 64, 16
@@ -37,6 +39,8 @@ def ranked(
     problem: Problem, device: Device, config: Config | None = None, count: int | None = None
 ) -> dict[Config, float]:
     """The candidates and the microseconds that the cost model expects of each, fastest first."""
+    if isinstance(config, Direct):
+        return cost_direct.ranked(problem, device, config, count)
     wanted = kernel_family(config or family_of(device), problem)
     correction = calibration.correction_for(device, type(wanted).__name__)
     rank = _remembered if count else _fastest_first

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..configs import Config, Sm90
+from ..configs import Config
 from ..configs.base import Partition
 from ..core.device import Device
 from ..core.problem import Problem, ceil_div
@@ -100,7 +100,7 @@ def make_cluster(problem: Problem, config: Config, schedule: Schedule) -> Cluste
     partition = config.partition
     rows, columns = partition.multicast
     splits = min(partition.cluster_splits, schedule.splits.value)
-    chunks = config.chunk_count(problem.c.dtype.size) if isinstance(config, Sm90) else 1
+    chunks = config.chunk_count(problem.c.dtype.size)
     return Cluster(
         rows=Divisor.of(rows),
         columns=columns,

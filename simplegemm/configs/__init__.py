@@ -55,13 +55,13 @@ def family_of(device: Device) -> Config:
 
 def kernel_family(config: Config, problem: Problem) -> Config:
     """The config whose kernel multiplies the problem's type, with the fields that were fixed."""
-    dtype = problem.a.dtype
+    dtype, is_cut_along_k = problem.a.dtype, problem.groups and problem.groups.axis == "k"
     if not isinstance(config, Sm75 | Sm80 | Sm89 | Sm90):
         return config
     if (dtype == FP32 and not problem.precision) or (dtype == FP64 and config.turing):
         family: Config = Simt(sm75=config.turing)
-    elif dtype == FP64 and isinstance(config, Sm90):
-        family = Sm80()  # wgmma has no fp64
+    elif isinstance(config, Sm90) and (dtype == FP64 or (dtype == FP32 and is_cut_along_k)):
+        family = Sm80()  # wgmma has no fp64, and reads fp32 only along K
     else:
         return config
     if foreign := sorted(config.fixed.keys() - {field.name for field in fields(family)}):

@@ -91,7 +91,7 @@ class Config(ABC):
 
     def required_layout(self, problem: Problem) -> str:
         """The majors that the kernel needs. An operand that has the other one is transposed."""
-        return "kk" if problem.a.dtype.size == 1 else problem.layout
+        return "kk" if problem.a.dtype.size == 1 else problem.layout_for_groups
 
     @property
     def turing(self) -> bool:
@@ -123,6 +123,8 @@ class Config(ABC):
         splits = self.split_k or 1
         if problem.batch_invariant and splits > 1:
             return "batch_invariant needs each block to sum the whole of K"
+        if (problem.gate or problem.groups) and self.splits_through_workspace:
+            return "a gate or groups take no split_k whose partial sums go to memory"
         if self.tile_count(problem) * splits >= 2**30:
             return f"tile {self.tile} cuts the problem into 2^30 pieces or more"
         if not self.splits_through_workspace:

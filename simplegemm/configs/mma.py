@@ -151,9 +151,16 @@ class MmaConfig(Config):
         atom = self.atom(problem.a.dtype, problem.precision, device.capability)
         return (
             self._why_not_tile(atom)
+            or self._why_not_gate(problem)
             or self._why_not_memory(atom, device)
             or self._why_not_split(problem)
         )
+
+    def _why_not_gate(self, problem: Problem) -> str | None:
+        lines = self.threads * VECTOR_BYTES // problem.b.dtype.bytes(self.blk[2])
+        if problem.gate and lines < 8:
+            return f"warps {self.warps} are too few to load eight rows of a gated tile at once"
+        return None
 
     def _why_not_device(self, device: Device) -> str | None:
         if device.capability < self.CAPABILITY:

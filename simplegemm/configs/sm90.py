@@ -82,7 +82,8 @@ class Sm90(Config):
         return operand.is_aligned or bool(self.unaligned_loads)
 
     def required_layout(self, problem: Problem) -> str:
-        return problem.layout if problem.a.dtype.size == 2 else "kk"  # wgmma transposes no others
+        """wgmma transposes only 16-bit operands."""
+        return problem.layout_for_groups if problem.a.dtype.size == 2 else "kk"
 
     @property
     def is_swapped(self) -> bool:
@@ -115,13 +116,21 @@ class Sm90(Config):
         """
         old_c, activation = (16, 16) if held else (32, 8)
         epilogue = old_c * terms.reads_c + activation * bool(terms.activation)
-        epilogue += 8 * len(terms.vectors)
-        waiting = held.bytes(self.accumulators) // 4 if held else 0
+        epilogue += 8 * len(terms.vectors + terms.gate_vectors)
+        if fusion := terms.fusion:
+            epilogue += activation + 8 * len(fusion.outputs + fusion.arrays)
+            epilogue += 8 * len(fusion.matrices[bool(held) :])
+        waiting = held.bytes(self.accumulators >> terms.is_gated) // 4 if held else 0
         return self.accumulators + waiting + max(is_promoted * self.mma_tile[1] // 2, epilogue)
 
     def stage_bytes(self, a: DType, b: DType) -> int:
         m, n, k = self.blk
         return a.bytes(m * k) + b.bytes(n * k)
+
+    def as_stored(self, terms: Terms) -> Self:
+        """With the tile of C. Half of a gated tile's columns are the gate's."""
+        m, n, k = self.blk
+        return replace(self, tile=(m, n // 2, k)) if terms.is_gated else self
 
     def chunk_shape(self, output_size: int) -> tuple[int, int]:
         """The part of wgmma's tile in one TMA store. Its rows of C have up to 128 bytes."""
@@ -137,9 +146,8 @@ class Sm90(Config):
         """Shared memory for one chunk of every consumer warp."""
         return self.consumers * 64 * self.chunk_shape(output_size)[1] * output_size
 
-    def store_buffers(self, a: DType, b: DType, c: DType) -> int:
-        left = SHARED_MEMORY - BARRIER_BYTES - (self.stages or 0) * self.stage_bytes(a, b)
-        return left // self.store_buffer_bytes(c.size)
+    def room_for_stores(self, a: DType, b: DType) -> int:
+        return SHARED_MEMORY - BARRIER_BYTES - (self.stages or 0) * self.stage_bytes(a, b)
 
     def blocks_per_sm(self, a: DType, b: DType) -> int:
         used = (self.stages or 0) * self.stage_bytes(a, b) + BARRIER_BYTES
@@ -185,6 +193,7 @@ class Sm90(Config):
         return (
             self._why_not_tile(problem)
             or self._why_not_schedule(problem)
+            or self._why_not_fused(problem)
             or self._why_not_memory(problem)
         )
 
@@ -236,11 +245,33 @@ class Sm90(Config):
                 return "unaligned_loads needs A and B contiguous along K"
         return None
 
+    def _why_not_fused(self, problem: Problem) -> str | None:
+        fusion, partition = problem.fusion, self.partition
+        if (problem.gate or problem.groups) and self.unaligned_loads:
+            return "unaligned_loads takes no gate or groups"
+        if problem.gate and self.blk[1] % (step := 32 if self.is_persistent else 16):
+            return f"a gated tile needs an N in steps of {step}, and {self.tile} has none"
+        if fusion and self.is_persistent and not self.splits_through_workspace:
+            if partition.transposes and (fusion.is_gated or fusion.outputs or fusion.matrices):
+                return (
+                    f"tile {self.tile} computes C.T, which takes no gate, matrix or second result"
+                )
+            if partition.cluster_splits > 1 and (fusion.is_gated or fusion.outputs):
+                return f"cluster {self.cluster} splits K, which takes no gate or second result"
+        if groups := problem.groups:
+            splits = partition.cluster_splits > 1 or (groups.axis == "k" and self.split_k != 1)
+            if splits or self.stream_k:
+                return "groups take no stream_k, and split_k only for rows on cluster_k"
+            if groups.axis == "k" and problem.a.dtype.size != 2:
+                return "wgmma takes groups along K only for 16-bit operands"
+        return None
+
     def _why_not_memory(self, problem: Problem) -> str | None:
         if not 2 <= (self.stages or 0) <= MAX_STAGES:
             return f"stages is {self.stages}; it must be 2 to {MAX_STAGES}"
         stages = (self.stages or 0) * self.stage_bytes(problem.a.dtype, problem.b.dtype)
-        output_size = 4 if self.splits_through_workspace else problem.c.dtype.size
+        widest = max(each.dtype.size for each in problem.results)
+        output_size = 4 if self.splits_through_workspace else widest
         needed = stages + BARRIER_BYTES + self.is_persistent * self.store_buffer_bytes(output_size)
         if needed > SHARED_MEMORY:
             return (

@@ -78,6 +78,13 @@ class Terms(NamedTuple):
     gate_vectors: tuple[tuple[str, str], ...] = ()
     fusion: Fusion | None = None
 
+    @property
+    def is_gated(self) -> bool:
+        return bool(self.fusion and self.fusion.is_gated)
+
+    def result_types(self, c: DType) -> tuple[DType, ...]:
+        return (c, *self.fusion.outputs) if self.fusion else (c,)
+
 
 def apply(
     sums: Any,

@@ -33,3 +33,14 @@ def right_aligned(operand: Operand, axes: str, problem: Problem) -> Operand:
         batch_strides=(step, *(operand.batch_strides or (0,))),
         offset=operand.offset - operand.dtype.bytes(step * getattr(problem, axis)),
     )
+
+
+def as_kernel_sees(problem: Problem) -> Problem:
+    """Everything is right-aligned, but for A's or B's rows: reading past a group's does no harm."""
+    assert problem.groups
+    batch = (getattr(problem, problem.groups.axis) + 1, *problem.batch)
+    seen = problem.map(lambda operand, axes: right_aligned(operand, axes, problem), batch)
+    if (side := {"m": "a", "n": "b"}.get(problem.groups.axis)) is None:
+        return seen
+    rows = getattr(problem, side)._replace(batch_strides=(0, 0), scale=getattr(seen, side).scale)
+    return seen._replace(**{side: rows})

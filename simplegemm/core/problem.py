@@ -172,6 +172,13 @@ class Problem(NamedTuple):
         """The contiguous dimension of A, then of B: "kk", "kn", "mk" or "mn"."""
         return ("k" if self.a.is_row_major else "m") + ("k" if self.b.is_row_major else "n")
 
+    @property
+    def layout_for_groups(self) -> str:
+        """A group begins anywhere, so it is aligned only if its axis is not the contiguous one."""
+        if not self.groups:
+            return self.layout
+        return "mn" if self.groups.axis == "k" else "k" + self.layout[1]
+
     def __str__(self) -> str:
         batch = "".join(f"{size} x " for size in self.batch)
         extras = ["beta"] * self.reads_c + [*self.epilogue.inputs] + ["scales"] * self.is_scaled
@@ -189,7 +196,7 @@ class Problem(NamedTuple):
 def _kind_of(array: Operand) -> str:
     if not all(array.strides):
         return "column" if array.strides[1] else "row"
-    return "matrix" if array.has_whole_vectors else "strided"
+    return "matrix" if array.has_whole_vectors and array.dtype.size <= 4 else "strided"
 
 
 def ceil_div(size: int, step: int) -> int:

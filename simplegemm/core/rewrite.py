@@ -27,6 +27,11 @@ def with_row_major_c(problem: Problem) -> Problem:
     return problem if stays or problem.c.is_row_major else swap(problem)
 
 
+def with_both_weights(problem: Problem) -> Problem:
+    """As wide as the tiles see it: each has columns of B and as many of the gate."""
+    return problem.resized(n=2 * problem.n) if problem.gate else problem
+
+
 def merge_batches(problem: Problem) -> Problem:
     """Join batch dimensions that step through memory as one, and fold a shared B's into M."""
     if not problem.batch or problem.groups:

@@ -23,6 +23,10 @@ def _times_sigmoid(x: Real, minus_log2_odds: Real) -> Real:
     return x * cute.math.rcp(odds + 1.0, approx=True, ftz=True)
 
 
+def sigmoid(x: Float32) -> Float32:
+    return _times_sigmoid(Float32(1), x * Float32(-LOG2_E))
+
+
 def relu(x: Real) -> Real:
     if isinstance(x, Float64):
         return Float64(select_(x < Float64(0), Float64(0), x))

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import cutlass
 from cutlass import Int32, cute
 
-from ..core.dtypes import BIASES, FP32, DType
-from ..core.epilogue import ACTIVATIONS, apply
+from ..core.dtypes import BIASES, FP32, INT8, DType
+from ..core.epilogue import ACTIVATIONS, Fusion, apply
 from ..core.roles import ROLES, VECTORS
-from . import activations
-from .common import element, numeric, offset, pointer, vector_at
-from .records import EpilogueArguments, Shape
+from .common import element, numeric, offset, pointer, vector_at, window
+from .operations import activate, operation
+from .records import EpilogueArguments, Shape, View
 
 
 class EpilogueParams(NamedTuple):
@@ -22,15 +22,47 @@ class EpilogueParams(NamedTuple):
     c: cute.Pointer
     alpha: cutlass.Numeric  # of the type that the epilogue computes in: fp32, fp64 or int32
     beta: cutlass.Numeric
+    fusion: Callable[[], Fusion] | None  # in a function, which the DSL does not take apart
 
     @property
     def shape(self) -> Shape:
         return self.arguments.shape
 
+    @property
+    def of_gate(self) -> "EpilogueParams":
+        return self._replace(arguments=self.arguments._replace(vectors=self.arguments.gate_vectors))
 
-def make_epilogue(dtype: DType, arguments: EpilogueArguments) -> EpilogueParams:
-    wide, c = numeric(dtype.sum_type), pointer(numeric(dtype), arguments.c.address)
-    return EpilogueParams(arguments, c, wide(arguments.alpha), wide(arguments.beta))
+    def of_result(self, place: int) -> "EpilogueParams":
+        """With another of the program's results as C."""
+        if place == 0:
+            return self
+        view, dtype = self.arguments.outputs[place - 1], self.fusion().outputs[place - 1]
+        c = pointer(numeric(dtype), view.address)
+        return self._replace(arguments=self.arguments._replace(c=view), c=c)
+
+    def gather(
+        self, dtype: type[cutlass.Numeric], view: View, places: list, batch: tuple[Int32, Int32]
+    ) -> cute.Tensor:
+        """An array at each (row, column), widened. Places past C's edge read the edge."""
+        narrow = cute.make_rmem_tensor(-(-len(places) // 4) * 4, dtype)  # fp8 widens in fours
+        for i in range(cute.size(narrow)):
+            row, column = places[min(i, len(places) - 1)]
+            inside = (
+                cutlass.min(row, self.shape.rows - 1),
+                cutlass.min(column, self.shape.columns - 1),
+            )
+            narrow[i] = vector_at(element(dtype, view, *inside, batch), 1)[0]
+        values = cute.make_fragment_like(narrow, type(self.alpha))
+        values.store(narrow.load().to(type(self.alpha)))
+        return window(values, 0, len(places))
+
+
+def make_epilogue(
+    dtype: DType, arguments: EpilogueArguments, fusion: Fusion | None = None
+) -> EpilogueParams:
+    wide = numeric(FP32 if dtype == INT8 else dtype.sum_type)  # only a program's cast gives int8
+    c, scalars = pointer(numeric(dtype), arguments.c.address), (arguments.alpha, arguments.beta)
+    return EpilogueParams(arguments, c, *map(wide, scalars), fusion and (lambda: fusion))
 
 
 @cute.jit
@@ -59,7 +91,7 @@ def load_vector(
 
 
 def finish_values(
-    epilogue: EpilogueParams, sums: cute.Tensor, activate: Callable, **terms: Any
+    epilogue: EpilogueParams, sums: cute.Tensor, activate: Callable = lambda x: x, **terms: Any
 ) -> cute.TensorSSA:
     """`terms` are those of `apply`: each a scalar, or a value for each sum."""
     values = sums.load().to(type(epilogue.alpha))
@@ -76,13 +108,14 @@ def _fma(x: cute.TensorSSA, y: Any, z: Any) -> cute.TensorSSA:
     return cute.math.fma(x, y, z)
 
 
-def activate(activation: str | None, values: cute.TensorSSA) -> cute.TensorSSA:
-    if activation is None:
-        return values
-    results = cute.make_rmem_tensor(values.shape, values.dtype)
-    for i in range(cute.size(results)):
-        results[i] = getattr(activations, activation)(values[i])
-    return results.load()
+def run_program(
+    epilogue: EpilogueParams, x: cute.TensorSSA, gate: cute.TensorSSA | None, arrays: list
+) -> list[cute.TensorSSA]:
+    def spread(number: Any) -> cute.TensorSSA:
+        return cute.full_like(x, x.dtype(number))
+
+    numbers, program = list(map(spread, epilogue.arguments.numbers)), epilogue.fusion().program
+    return program.run(partial(operation, x.dtype), spread, x, gate, arrays, numbers)
 
 
 @cute.jit
@@ -112,6 +145,7 @@ def finish_run(
     row: Int32,
     column: Int32,
     batch: tuple[Int32, Int32],
+    gate_sums: cute.Tensor | None = None,
 ) -> None:
     """Turn the sums of a few neighbours in one row into elements of a C with any strides.
 
@@ -124,29 +158,75 @@ def finish_run(
         options.c.strides.column,
     )
     is_inside, is_whole = row < epilogue.shape.rows, column + length <= columns
+    is_plain = (
+        cutlass.Boolean(False) if cutlass.const_expr(epilogue.fusion) else options.is_plain != 0
+    )
     # The usual case jumps over no code: in a short kernel, each jump waits for instructions.
-    if is_inside & is_whole & (options.is_plain != 0):
-        plain = finish_values(epilogue, sums, partial(activate, None))
-        vector_at(start, length).store(plain.to(start.dtype))
+    if is_inside & is_whole & is_plain:
+        vector_at(start, length).store(finish_values(epilogue, sums).to(start.dtype))
     elif is_inside & (column < columns):
-        is_vector = (options.c_is_aligned != 0) & is_whole
-        terms = _load_terms(epilogue, [(row, column + i) for i in range(length)], batch)
+        is_vector, places = (
+            (options.c_is_aligned != 0) & is_whole,
+            [(row, column + i) for i in range(length)],
+        )
+        terms = _load_terms(epilogue, places, batch)
         c = cute.make_rmem_tensor(length, start.dtype)
-        c.fill(-0.0 if cutlass.const_expr(start.dtype.is_float) else 0)
+        c.store(cute.full(length, -0.0, type(epilogue.alpha)).to(start.dtype))
         if options.reads_c != 0:
             if is_vector:
                 c.store(vector_at(start, length).load())
             else:
                 for i in cutlass.range_constexpr(length):
                     c[i] = vector_at(start + cutlass.min(i, columns - 1 - column) * step, 1)[0]
-        old_c, chosen = c.load().to(type(epilogue.alpha)), options.activation
-        values = finish_values(
-            epilogue, sums, partial(_activate_by_code, chosen), old_c=old_c, **terms
-        )
-        c.store(values.to(start.dtype))
-        if is_vector:
-            vector_at(start, length).store(c.load())
+        old_c = c.load().to(type(epilogue.alpha))
+        if cutlass.const_expr(epilogue.fusion is None):
+            chosen = partial(_activate_by_code, options.activation)
+            _store_run(
+                epilogue,
+                finish_values(epilogue, sums, chosen, old_c=old_c, **terms),
+                places[0],
+                batch,
+                is_vector,
+            )
         else:
-            for i in cutlass.range_constexpr(length):
-                if column + i < columns:
-                    vector_at(start + i * step, 1)[0] = c[i]
+            x = finish_values(epilogue, sums, old_c=old_c, **terms)
+            _finish_program(epilogue, x, gate_sums, places, batch, is_vector)
+
+
+def _finish_program(
+    epilogue: EpilogueParams,
+    x: cute.TensorSSA,
+    gate_sums: cute.Tensor | None,
+    places: list,
+    batch: tuple[Int32, Int32],
+    is_vector: cutlass.Boolean,
+) -> None:
+    fusion, gate = epilogue.fusion(), None
+    if fusion.is_gated:
+        gate = finish_values(epilogue, gate_sums, **_load_terms(epilogue.of_gate, places, batch))
+    pairs = zip(fusion.arrays, epilogue.arguments.arrays, strict=True)
+    arrays = [epilogue.gather(numeric(x), view, places, batch).load() for (x, _), view in pairs]
+    for place, values in enumerate(run_program(epilogue, x, gate, arrays)):
+        _store_run(epilogue.of_result(place), values, places[0], batch, is_vector)
+
+
+@cute.jit
+def _store_run(
+    epilogue: EpilogueParams,
+    values: cute.TensorSSA,
+    place: tuple[Int32, Int32],
+    batch: tuple[Int32, Int32],
+    is_vector: cutlass.Boolean,
+) -> None:
+    strides, length = epilogue.arguments.c.strides, cute.size(values.shape)
+    start, c = (
+        epilogue.c + offset(strides, *place, batch),
+        cute.make_rmem_tensor(length, epilogue.c.dtype),
+    )
+    c.store(values.to(start.dtype))
+    if is_vector:
+        vector_at(start, length).store(c.load())
+    else:
+        for i in cutlass.range_constexpr(length):
+            if place[1] + i < epilogue.shape.columns:
+                vector_at(start + i * strides.column, 1)[0] = c[i]

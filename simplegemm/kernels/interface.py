@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..configs import Config
 from ..core.dtypes import DType, Precision
 from ..core.epilogue import Fusion, Terms
+from ..core.operand import VECTOR_BYTES
 from ..core.roles import VECTORS
 
 STREAM_K_FLAG_BYTES = 2**15
@@ -43,6 +44,12 @@ class GemmSpec:
     @property
     def is_gated(self) -> bool:
         return bool(self.fusion and self.fusion.is_gated)
+
+    @property
+    def gate_run(self) -> int:
+        """Without TMA, a tile has so many rows of B, then as many of the gate, and so on."""
+        vector = VECTOR_BYTES // self.b.size
+        return min(vector, FINISH_COLUMNS) if self.k_major[1] else vector
 
     @property
     def lengths(self) -> dict[str, int]:

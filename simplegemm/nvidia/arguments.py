@@ -2,12 +2,14 @@
 
 from ..core.dtypes import BIASES
 from ..core.epilogue import ACTIVATIONS
+from ..core.groups import as_kernel_sees, right_aligned
 from ..core.operand import Operand
 from ..core.problem import Problem, ceil_div
-from ..core.rewrite import swap
-from ..core.roles import VECTORS, WORKSPACE
+from ..core.rewrite import swap, with_both_weights
+from ..core.roles import BUFFERS, VECTORS, WORKSPACE
 from ..kernels import interface, records
 from ..kernels.records import Shape, View, Wide
+from ..selection.grouping import make_grouped_schedule
 from ..selection.streaming import evicted_first
 from ..selection.tiling import make_cluster, make_schedule, scheduler_bytes
 from .launch import Context, Launch
@@ -19,18 +21,26 @@ FINISH_MAX_BLOCKS = 2**16
 
 def gemm_launch(problem: Problem, aligned_c: Operand, context: Context) -> Launch:
     config, device, workspace = context
-    partition, is_aligned = config.partition, problem.c.has_whole_vectors
+    partition, is_aligned = config.partition, not problem.terms.unaligned_c
     if partition.transposes:
         problem, aligned_c = swap(problem), aligned_c.transposed
-    a, b, c = problem.a, problem.b, problem.c
-    schedule, epilogue = make_schedule(problem, config, device), _epilogue(problem)
+    layout = problem.layout
+    ends: tuple = ()
+    if groups := problem.groups:
+        size = getattr(problem, groups.axis)
+        ends = (
+            records.GroupEnds(records.address("groups", 0), groups.stride, *problem.batch, size),
+        )
+        schedule, policies = make_grouped_schedule(problem, config, device), (False,) * 3
+        problem, aligned_c = as_kernel_sees(problem), right_aligned(aligned_c, "mn", problem)
+    else:
+        schedule = make_schedule(with_both_weights(problem), config, device)
+        policies = evicted_first(with_both_weights(problem), partition, schedule, device)
+    a, b, c, epilogue = problem.a, problem.b, problem.c, _epilogue(problem)
     if config.splits_through_workspace:
         epilogue = epilogue._replace(shape=epilogue.shape._replace(batch1=schedule.splits.value))
     terms = problem.terms._replace(unaligned_c=not is_aligned) if partition.is_persistent else None
-    a_policy, b_policy, c_policy = (
-        EVICT_FIRST if each else EVICT_NORMAL
-        for each in evicted_first(problem, partition, schedule, device)
-    )
+    a_policy, b_policy, c_policy = (EVICT_FIRST if each else EVICT_NORMAL for each in policies)
     arguments = records.GemmArguments(
         k=problem.k,
         a=View.of(a),
@@ -46,10 +56,20 @@ def gemm_launch(problem: Problem, aligned_c: Operand, context: Context) -> Launc
         b_policy=b_policy,
         c_policy=c_policy,
         blocks=schedule.workers * partition.sharers,
+        gate=(View.of(problem.gate),) if problem.gate else (),
+        ends=ends,
     )
     description = f"{config.kernel_class.rpartition('.')[2]} on {arguments.blocks} blocks"
     spec = interface.GemmSpec(
-        config.compiled, a.dtype, b.dtype, c.dtype, problem.layout, terms, problem.precision
+        config.compiled,
+        a.dtype,
+        b.dtype,
+        c.dtype,
+        layout,
+        terms,
+        problem.precision,
+        problem.fusion,
+        groups and groups.axis,
     )
     remark = "" if is_aligned else ", storing to an unaligned C"
     return Launch(description + remark, spec, device.target, arguments)
@@ -60,7 +80,9 @@ def finish_launch(problem: Problem, partials: Operand, splits: int, context: Con
     blocks = min(ceil_div(runs, interface.FINISH_THREADS), FINISH_MAX_BLOCKS)
     return Launch(
         f"add {splits} partial sums in order" if splits else "the epilogue alone",
-        interface.FinishSpec(problem.a.dtype.sum_type, problem.c.dtype, context.config.turing),
+        interface.FinishSpec(
+            problem.a.dtype.sum_type, problem.c.dtype, context.config.turing, problem.fusion
+        ),
         context.device.target,
         records.FinishArguments(View.of(partials), splits, _epilogue(problem), Wide(runs), blocks),
     )
@@ -72,19 +94,29 @@ def untouched(beside: Operand) -> Operand:
 
 
 def _epilogue(problem: Problem) -> records.EpilogueArguments:
-    c, absent = problem.c, records.Vector(View.of(problem.c), 0)
+    c, own = problem.c, problem.epilogue
+    numbers = range(len(BUFFERS), len(BUFFERS) + own.program.number_count) if own.program else ()
+    return records.EpilogueArguments(
+        shape=Shape.of(c, problem.batch),
+        c=View.of(c),
+        alpha=own.alpha,
+        beta=own.beta,
+        c_is_aligned=all(each.is_aligned_by_rows for each in problem.results),
+        is_plain=c.is_aligned_by_rows and not (problem.is_fused or problem.is_scaled),
+        reads_c=problem.reads_c,
+        activation=1 + ACTIVATIONS.index(problem.activation) if problem.activation else 0,
+        vectors=_vectors(problem),
+        gate_vectors=_vectors(problem.gate_product) if problem.gate else (),
+        arrays=tuple(map(View.of, own.arrays)),
+        numbers=tuple(map(records.Number, numbers)),
+        outputs=tuple(map(View.of, own.outputs)),
+    )
+
+
+def _vectors(problem: Problem) -> tuple[records.Vector, ...]:
+    absent = records.Vector(View.of(problem.c), 0)
     given = {
         name: records.Vector(View.of(each), 1 + BIASES.index(each.dtype))
         for name, each in problem.vectors.items()
     }
-    return records.EpilogueArguments(
-        shape=Shape.of(c, problem.batch),
-        c=View.of(c),
-        alpha=problem.epilogue.alpha,
-        beta=problem.epilogue.beta,
-        c_is_aligned=c.is_aligned_by_rows,
-        is_plain=c.is_aligned_by_rows and not (problem.is_fused or problem.is_scaled),
-        reads_c=problem.reads_c,
-        activation=1 + ACTIVATIONS.index(problem.activation) if problem.activation else 0,
-        vectors=tuple(given.get(name, absent) for name in VECTORS),
-    )
+    return tuple(given.get(name, absent) for name in VECTORS)

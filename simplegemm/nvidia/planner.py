@@ -4,9 +4,16 @@ from .. import selection
 from ..configs import Config, family_of
 from ..core.complex import with_smaller_b
 from ..core.device import Device
+from ..core.groups import typical
 from ..core.plans import Plan
 from ..core.problem import Problem
-from ..core.rewrite import HostLoop, merge_batches, peel_batches, with_row_major_c
+from ..core.rewrite import (
+    HostLoop,
+    merge_batches,
+    peel_batches,
+    with_both_weights,
+    with_row_major_c,
+)
 from ..core.workspace import Workspace
 from .arguments import finish_launch, untouched
 from .launch import Context, Launch
@@ -19,7 +26,13 @@ KERNEL_BATCH_DIMENSIONS = 2
 def normalize(problem: Problem) -> tuple[Problem, HostLoop]:
     """The real product that configs, the cost model and tuning tables see."""
     inner, host_loop = simplified(problem)
-    return product_of(inner), host_loop
+    return weighed(inner), host_loop
+
+
+def weighed(problem: Problem) -> Problem:
+    """A plain product that takes the main loop as long. It keeps the marks of gate and groups."""
+    product = with_both_weights(product_of(problem))
+    return typical(product) if product.groups else product
 
 
 def simplified(problem: Problem) -> tuple[Problem, HostLoop]:
@@ -33,10 +46,8 @@ def make_plan(problem: Problem, device: Device, config: Config | None) -> Plan:
     device.check_encodings(problem.a.dtype, problem.b.dtype)
     if problem.is_empty:
         return Plan(problem, device.name, None, "C is empty")
-    if problem.epilogue.program or problem.groups:
-        raise ValueError("gate, epilogue and groups have no NVIDIA kernel yet")
     inner, host_loop = simplified(problem)
-    product = product_of(inner)
+    product = weighed(inner)
     if problem.k == 0:
         family = family_of(device) if config is None else type(config)()
         family = selection.candidates(product, device, family)[0]  # refuses as at any other K

@@ -5,13 +5,14 @@ from cutlass import Boolean, Int32, cute
 
 from ...configs.mma import MmaConfig
 from ..base import Kernel
-from ..common import aligned_matrices, divide, matrix_of, numeric
+from ..common import divide, numeric
 from ..epilogue import make_epilogue
+from ..groups import find_tile
 from ..interface import GemmSpec
 from ..records import GemmArguments
-from ..scheduler import Work, locate, whole_work
+from ..scheduler import Position, Work, whole_work
 from .fragments import Fragments, load_slice, make_fragments, multiply_slice, partial_sums
-from .loads import Loads, deposit, fetch, fetch_edge, in_stage, make_loads, swizzled_tile
+from .loads import Loads, deposit, fetch, fetch_edge, in_stage, make_both_loads, swizzled_tile
 from .store import store_sums
 
 
@@ -31,28 +32,37 @@ class MmaKernel(Kernel):
 
     @cute.kernel
     def kernel(self, arguments: GemmArguments) -> None:
-        spec, config, atom, k_major = self.spec, self.config, self.atom, self.spec.k_major
-        (tile_m, tile_n, _), (warp_m, warp_n) = config.blk, config.warp_tile
+        spec, schedule, (tile_m, tile_n, depth) = self.spec, arguments.schedule, self.config.blk
+        if cutlass.const_expr(spec.grouped_axis):  # the kernel before may write the ends
+            self.wait_for_prior_grid()
         block, (warp, lane) = cute.arch.block_idx()[0], divide(cute.arch.thread_idx()[0], 32)
         warp = cute.arch.make_warp_uniform(warp)
-        warp_row, warp_column = divide(warp, self.warps[1])
-        work = whole_work(arguments.schedule, block)
-        at = locate(arguments.schedule, work.tile)
-
-        a_shape, b_shape = arguments.operand_shapes
-        mA = aligned_matrices(numeric(spec.a), arguments.a, a_shape, k_major[0])
-        mB = aligned_matrices(numeric(spec.b), arguments.b, b_shape, k_major[1])
+        place = (warp, *divide(warp, self.warps[1]), lane)
+        work = whole_work(schedule, block)
+        stored = (tile_m, tile_n // (1 + spec.is_gated), depth)
+        work, at, origin = find_tile(spec.grouped_axis, arguments.ends, schedule, work, stored)
         smem = cutlass.memory.SmemAllocator().allocate(self.shared_bytes, 1024)
-        a_start = cute.recast_ptr(smem, dtype=mA.element_type)
+        if not spec.grouped_axis or work.steps > 0:
+            self.compute_tile(arguments, smem, place, work, at, origin)
+
+    def compute_tile(
+        self,
+        arguments: GemmArguments,
+        smem: cute.Pointer,
+        place: tuple,
+        work: Work,
+        at: Position,
+        origin: list,
+    ) -> None:
+        spec, config, atom, k_major = self.spec, self.config, self.atom, self.spec.k_major
+        (tile_m, tile_n, _), (warp_m, warp_n) = config.blk, config.warp_tile
+        warp, warp_row, warp_column, lane = place
+
+        a_start = cute.recast_ptr(smem, dtype=numeric(spec.a))
         sA = swizzled_tile(config, atom, a_start, tile_m, k_major[0])  # (BLK_M, BLK_K)
-        b_start = cute.recast_ptr(a_start + cute.size(sA), dtype=mB.element_type)
+        b_start = cute.recast_ptr(a_start + cute.size(sA), dtype=numeric(spec.b))
         sB = swizzled_tile(config, atom, b_start, tile_n, k_major[1])  # (BLK_N, BLK_K)
-        gA = matrix_of(mA, arguments.a.strides, (at.batch0, at.batch1))  # (M, K)
-        gB = matrix_of(mB, arguments.b.strides, (at.batch0, at.batch1))  # (N, K)
-        loads = (
-            make_loads(config, gA, sA, at.m, work.first_step, k_major[0]),
-            make_loads(config, gB, sB, at.n, work.first_step, k_major[1]),
-        )
+        loads = make_both_loads(spec, arguments, (sA, sB), at, origin, work.first_step)
         fragments = (
             make_fragments(atom, spec.a, sA, warp_m, 32 * warp_row + lane, k_major[0], is_a=True),
             make_fragments(
@@ -64,10 +74,11 @@ class MmaKernel(Kernel):
         self.wait_for_prior_grid()
         self.main_loop(loads, fragments, acc, work)
 
-        epilogue = make_epilogue(spec.c, arguments.epilogue)
-        corner = (at.m * tile_m + warp_row * warp_m, at.n * tile_n + warp_column * warp_n)
-        batch = (at.batch0, at.batch1 + work.split)
-        store_sums(epilogue, acc, smem + warp * config.strip_bytes(atom), corner, batch)
+        epilogue = make_epilogue(spec.c, arguments.epilogue, spec.fusion)
+        top, left = at.m * tile_m + warp_row * warp_m, at.n * tile_n + warp_column * warp_n
+        corner = (origin[0] + top, left >> 1 if spec.is_gated else left)
+        batch, scratch = (at.batch0, at.batch1 + work.split), smem + warp * config.strip_bytes(atom)
+        store_sums(epilogue, acc, scratch, corner, batch, spec.is_gated and spec.gate_run)
 
     @cute.jit
     def main_loop(

@@ -13,7 +13,10 @@ from cutlass.cute.nvgpu import CopyUniversalOp, LoadCacheMode, cpasync
 from ...configs.atom import Atom
 from ...configs.mma import MmaConfig
 from ...core.problem import VECTOR_BYTES
-from ..common import pointer
+from ..common import aligned_matrices, divide, matrix_of, numeric, pointer
+from ..interface import GemmSpec
+from ..records import GemmArguments
+from ..scheduler import Position
 from ..unaligned import gather_vector
 
 
@@ -52,6 +55,64 @@ def in_stage(part: cute.Tensor, stage: Int32) -> cute.Tensor:
     address = start.toint() + stage
     moved = cute.make_ptr(start.dtype, address, start.memspace, assumed_align=VECTOR_BYTES)
     return cute.make_tensor(moved, part.layout)
+
+
+def make_both_loads(
+    spec: GemmSpec, arguments: GemmArguments, tiles: tuple, at: Position, origin: list, step: Int32
+) -> tuple[Loads, Loads]:
+    """Of A and of B, from `step` on. A group begins at `origin`."""
+    matrices = []
+    for side, view in zip((0, 1, 1), (arguments.a, arguments.b, *arguments.gate), strict=False):
+        dtype, shape = numeric((spec.a, spec.b)[side]), arguments.operand_shapes[side]
+        batch = aligned_matrices(dtype, view, shape, spec.k_major[side])
+        matrices.append(matrix_of(batch, view.strides, at[2:]))
+    if spec.grouped_axis == "k":
+        matrices = [_part(each, 1, origin[2], arguments.k) for each in matrices]
+    elif spec.grouped_axis == "m":
+        end = at.batch0
+        matrices[0] = _part(matrices[0], 0, origin[0] + end - matrices[0].shape[0], end)
+    a, b = map(make_loads, (spec.config,) * 2, matrices, tiles, at, (step, step), spec.k_major)
+    return a, _interleaved(b, matrices[1:], tiles[1], at.n, step, spec) if spec.is_gated else b
+
+
+def _part(matrix: cute.Tensor, axis: int, begin: Int32, end: Int32) -> cute.Tensor:
+    """`axis` is not the contiguous one, so the part is as aligned as the whole."""
+    shape = [end - begin if own == axis else size for own, size in enumerate(matrix.shape)]
+    start = (matrix.iterator + Int64(begin) * matrix.stride[axis]).toint()
+    layout = cute.make_layout(tuple(shape), stride=matrix.stride)
+    return cute.make_tensor(pointer(matrix.element_type, start, VECTOR_BYTES), layout)
+
+
+def _interleaved(
+    loads: Loads, weights: list, tile: cute.Tensor, tile_row: Int32, step: Int32, spec: GemmSpec
+) -> Loads:
+    """The tile takes a few rows of B and of the gate in turn, so each thread reads only one."""
+    (rows, depth), dtype, run = map(cute.size, tile.shape), tile.element_type, spec.gate_run
+    pair, row = divide(weights[0].shape[0] - tile_row * rows - loads.rows_left, 2 * run)
+    is_gate, size = row >= run, dtype.width // 8
+    row, k = (
+        tile_row * (rows // 2) + pair * run + (row & run - 1),
+        weights[0].shape[1] - loads.k_left,
+    )
+    starts = [
+        (each.iterator + (Int64(row) * each.stride[0] + Int64(k) * each.stride[1])).toint()
+        for each in weights
+    ]
+    pitches = [Int64(each.stride[0 if loads.k_major else 1]) for each in weights]
+    start, pitch = (Int64(cutlass.select_(is_gate, x[1], x[0])) for x in (starts, pitches))
+    pitch = cute.assume(pitch, divby=VECTOR_BYTES // size)
+    per_pass = pitch * (loads.lines_per_pass // (1 + loads.k_major))
+    per_step = depth if loads.k_major else pitch * depth
+    first = loads.source[None, 0, 0].layout
+    shape = (first.shape, cute.size(loads.source, [1]), cute.size(loads.source, [2]))
+    layout = cute.make_layout(shape, stride=(first.stride, per_pass, per_step))
+    loads.cursor[0] = start + Int64(step) * per_step * size
+    return loads._replace(
+        source=cute.make_tensor(pointer(dtype, start, VECTOR_BYTES), layout),
+        pass_bytes=Int64(per_pass * size),
+        step_bytes=Int64(per_step * size),
+        rows_left=(weights[0].shape[0] - row) * (1 + loads.k_major),
+    )
 
 
 def make_loads(

@@ -17,16 +17,18 @@ def store_sums(
     scratch: cute.Pointer,  # this warp's own shared memory
     corner: tuple[Int32, Int32],
     batch: tuple[Int32, Int32],
+    gate_run: cutlass.Constexpr[int],
 ) -> None:
+    """Unless `gate_run` is 0, every other run of so many sums is the gate's."""
     bottom, right = (corner[side] + 8 * cute.size(acc, [side + 1]) for side in (0, 1))
     is_inside = (bottom <= epilogue.shape.rows) & (right <= epilogue.shape.columns)
-    if is_inside & (epilogue.arguments.is_plain != 0):
+    if not epilogue.fusion and is_inside & (epilogue.arguments.is_plain != 0):
         # With alpha alone the sums can be rounded first, which leaves less to regroup.
         rounded = cute.make_fragment_like(acc, epilogue.c.dtype)
         rounded.store((acc.load().to(type(epilogue.alpha)) * epilogue.alpha).to(epilogue.c.dtype))
         _store_strips(epilogue, rounded, scratch, corner, batch, is_final=True)
     else:
-        _store_strips(epilogue, acc, scratch, corner, batch, is_final=False)
+        _store_strips(epilogue, acc, scratch, corner, batch, is_final=False, gate_run=gate_run)
 
 
 @cute.jit
@@ -37,6 +39,7 @@ def _store_strips(
     corner: tuple[Int32, Int32],
     batch: tuple[Int32, Int32],
     is_final: cutlass.Constexpr[bool],
+    gate_run: cutlass.Constexpr[int] = 0,
 ) -> None:
     """Lanes write a strip of rows in pairs, as they hold them, and read it back in runs."""
     lane, width = cute.arch.thread_idx()[0] & 31, 8 * cute.size(values, [2])
@@ -48,8 +51,13 @@ def _store_strips(
     strips, length = cute.size(tCrC, [2]), 8 * VECTOR_BYTES // epilogue.c.dtype.width
     if cutlass.const_expr(not is_final):  # the terms of more neighbours would spill beside the sums
         length = min(length, FINISH_COLUMNS)
-    top, left = divide(lane * length, width)
-    rows_at_once, column = 32 * length // width, corner[1] + left
+    stored = width // 2 if cutlass.const_expr(gate_run) else width
+    if cutlass.const_expr(gate_run):
+        length = min(length, gate_run)
+    top, left = divide(lane * length, stored)
+    rows_at_once, column = 32 * length // stored, corner[1] + left
+    if cutlass.const_expr(gate_run):
+        left += left & -gate_run
     first_run = epilogue.c + offset(epilogue.arguments.c.strides, corner[0] + top, column, batch)
     # Real loops keep the code of the terms to one copy. Registers take only constant indices.
     for index in cutlass.range(strips, unroll=strips if is_final else 1):
@@ -67,5 +75,6 @@ def _store_strips(
                 vector_at(first_run + down, length).store(neighbours.load())
             else:
                 row = corner[0] + index * STRIP_ROWS + line
-                finish_run(epilogue, neighbours, row, column, batch)
+                of_gate = vector_at(strip + (line * pitch + left + gate_run), length)
+                finish_run(epilogue, neighbours, row, column, batch, of_gate)
         cute.arch.sync_warp()

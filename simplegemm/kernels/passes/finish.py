@@ -21,7 +21,7 @@ class FinishKernel(Kernel):
 
     @cute.kernel
     def kernel(self, arguments: FinishArguments) -> None:
-        epilogue = make_epilogue(self.spec.c, arguments.epilogue)
+        epilogue = make_epilogue(self.spec.c, arguments.epilogue, self.spec.fusion)
         shape, strides = epilogue.shape, arguments.partials.strides
         first = pointer(numeric(self.spec.sums), arguments.partials.address)
         runs_per_row = ceil_div(shape.columns, FINISH_COLUMNS)
@@ -44,7 +44,8 @@ class FinishKernel(Kernel):
                 sums.store(
                     sums.load() + _pairwise([terms[None, i].load() for i in range(LOADS_IN_FLIGHT)])
                 )
-            finish_run(epilogue, sums, row, column, (batch0, batch1))
+            # A gate comes here only with K = 0, when its sums are zeros too.
+            finish_run(epilogue, sums, row, column, (batch0, batch1), sums)
             run += cute.arch.grid_dim()[0] * FINISH_THREADS
 
 

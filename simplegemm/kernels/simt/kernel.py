@@ -10,12 +10,13 @@ from ...core.device import KIB, SHARED_MEMORY
 from ...core.operand import VECTOR_BYTES
 from ...core.problem import ceil_div
 from ..base import Kernel
-from ..common import aligned_matrices, divide, matrix_of, numeric, vector_at
+from ..common import divide, numeric, vector_at
 from ..epilogue import EpilogueParams, finish_run, make_epilogue
+from ..groups import find_tile
 from ..interface import GemmSpec
-from ..mma.loads import Loads, fetch, fetch_edge, make_loads
+from ..mma.loads import Loads, fetch, fetch_edge, make_both_loads
 from ..records import GemmArguments
-from ..scheduler import Work, locate, whole_work
+from ..scheduler import Position, Work, whole_work
 from .tiles import Pair, deposit, load_fragments, skewed_tile
 
 CARRIED_TERMS = 256  # in each block of a long fp32 sum
@@ -55,26 +56,25 @@ class SimtKernel(Kernel):
 
     @cute.kernel
     def kernel(self, arguments: GemmArguments) -> None:
-        spec, config, k_major = self.spec, self.config, self.spec.k_major
-        (tile_m, tile_n, depth), dtype = config.blk, numeric(spec.a)
-        block = cute.arch.block_idx()[0]
-        work = whole_work(arguments.schedule, block)
-        at = locate(arguments.schedule, work.tile)
-        matrix = (at.batch0, at.batch1)
-
-        a_shape, b_shape = arguments.operand_shapes
-        mA = aligned_matrices(dtype, arguments.a, a_shape, k_major[0])
-        mB = aligned_matrices(dtype, arguments.b, b_shape, k_major[1])
+        spec, schedule, (tile_m, tile_n, depth) = self.spec, arguments.schedule, self.config.blk
+        if cutlass.const_expr(spec.grouped_axis):  # the kernel before may write the ends
+            self.wait_for_prior_grid()
+        work = whole_work(schedule, cute.arch.block_idx()[0])
+        stored = (tile_m, tile_n // (1 + spec.is_gated), depth)
+        work, at, origin = find_tile(spec.grouped_axis, arguments.ends, schedule, work, stored)
         smem = cutlass.memory.SmemAllocator().allocate(self.shared_bytes, 128)
+        if not spec.grouped_axis or work.steps > 0:
+            self.compute_tile(arguments, smem, work, at, origin)
+
+    def compute_tile(
+        self, arguments: GemmArguments, smem: cute.Pointer, work: Work, at: Position, origin: list
+    ) -> None:
+        spec, config = self.spec, self.config
+        (tile_m, tile_n, depth), dtype = config.blk, numeric(spec.a)
         start = cute.recast_ptr(smem, dtype=dtype)
         sA = skewed_tile(start, tile_m, depth)  # (BLK_M, BLK_K)
         sB = skewed_tile(start + tile_m * depth + SKEW_BYTES // spec.a.size, tile_n, depth)
-        gA = matrix_of(mA, arguments.a.strides, matrix)  # (M, K)
-        gB = matrix_of(mB, arguments.b.strides, matrix)  # (N, K)
-        loads = (
-            make_loads(config, gA, sA, at.m, work.first_step, k_major[0]),
-            make_loads(config, gB, sB, at.n, work.first_step, k_major[1]),
-        )
+        loads = make_both_loads(spec, arguments, (sA, sB), at, origin, work.first_step)
         row, column = self.first_sum()
         tiles = (cute.domain_offset((row, 0), sA), cute.domain_offset((column, 0), sB))
         acc = cute.make_rmem_tensor(config.patch, dtype)
@@ -82,9 +82,10 @@ class SimtKernel(Kernel):
         self.wait_for_prior_grid()
         self.main_loop(loads, tiles, acc, work)
 
-        epilogue = make_epilogue(spec.c, arguments.epilogue)
+        epilogue = make_epilogue(spec.c, arguments.epilogue, spec.fusion)
         batch = (at.batch0, at.batch1 + work.split)
-        self.store_sums(epilogue, acc, start, (at.m * tile_m + row, at.n * tile_n + column), batch)
+        corner = (origin[0] + at.m * tile_m + row, at.n * tile_n + column)
+        self.store_sums(epilogue, acc, start, corner, batch)
 
     def first_sum(self) -> tuple[Int32, Int32]:
         """Where this thread's patch starts in the tile.
@@ -161,4 +162,23 @@ class SimtKernel(Kernel):
                 row, column = divide(run, columns)
                 sums.store(vector_at(own + run * threads, vector).load())
                 row, column = corner[0] + group * LANES[0] + row, corner[1] + column * LANES[1]
-                finish_run(epilogue, sums, row, column, batch)
+                if cutlass.const_expr(self.spec.is_gated):
+                    self.finish_gated(epilogue, sums, row, column, batch)
+                else:
+                    finish_run(epilogue, sums, row, column, batch)
+
+    @cute.jit
+    def finish_gated(
+        self,
+        epilogue: EpilogueParams,
+        sums: cute.Tensor,
+        row: Int32,
+        column: Int32,
+        batch: tuple[Int32, Int32],
+    ) -> None:
+        """The lane with the next columns holds the gate's sums."""
+        of_gate = cute.make_fragment_like(sums)
+        for i in cutlass.range_constexpr(self.vector):
+            of_gate[i] = cute.arch.shuffle_sync_bfly(sums[i], 2)
+        if column & self.vector == 0:
+            finish_run(epilogue, sums, row, column >> 1, batch, of_gate)

@@ -14,25 +14,26 @@ from ...configs.sm90 import MAX_CLUSTER, SHARED_MEMORY
 from ...core.device import KIB
 from ..base import Kernel
 from ..common import (
-    aligned_matrices,
     divide,
     numeric,
     pointer,
     vector_at,
 )
 from ..epilogue import EpilogueParams, finish_run, make_epilogue
+from ..groups import find_tile
 from ..interface import FINISH_COLUMNS, GemmSpec
 from ..records import GemmArguments, Schedule
-from ..scheduler import Position, locate, whole_work
+from ..scheduler import Position, Work, whole_work
 from .instructions import make_mma, operand_type
 from .loads import (
     TmaOperand,
     allocate_swizzled,
     load_steps,
-    make_operand,
-    partition_loads,
+    make_operands,
+    partition_all,
+    place_tiles,
     prefetch,
-    pull_back,
+    stages_of,
     swizzled_layout,
 )
 from .mainloop import begin, complete, make_main_loop, multiply
@@ -56,13 +57,15 @@ class ClusterKKernel(Kernel):
         # The percentage of L1 to use as shared memory. Loads without TMA need the rest.
         used = 2 * (self.stages * config.stage_bytes(spec.a, spec.b) + 2 * KIB)
         self.carveout = min(100, 100 * used // SHARED_MEMORY + 1) if config.unaligned_loads else 100
+        self.stored = (self.tile[0], self.tile[1] // (1 + spec.is_gated), self.tile[2])
         # The padding spreads a warp's accumulators over all the banks.
         self.pitch = self.tile[1] + (4 if config.is_swapped else 8)
 
     def shared_layouts(self) -> list[cute.ComposedLayout]:
+        sides = zip(self.types, self.tile, self.k_major, (1, 1 + self.spec.is_gated), strict=False)
         return [
-            swizzled_layout(operand_type(dtype), (rows, self.tile[2], self.stages), k_major)
-            for dtype, rows, k_major in zip(self.types, self.tile[:2], self.k_major, strict=True)
+            swizzled_layout(operand_type(dtype), (rows, self.tile[2], self.stages), k_major, parts)
+            for dtype, rows, k_major, parts in sides
         ]
 
     @cute.jit
@@ -76,15 +79,12 @@ class ClusterKKernel(Kernel):
             operand_b = UnalignedOperand(
                 pointer(operand_type(spec.b), arguments.b.address), b_shape, arguments.b.strides
             )
+            operands = (operand_a, operand_b)
         else:
-            mA = aligned_matrices(operand_type(spec.a), arguments.a, a_shape, self.k_major[0])
-            mB = aligned_matrices(operand_type(spec.b), arguments.b, b_shape, self.k_major[1])
-            a_layout, b_layout = self.shared_layouts()
-            operand_a = make_operand(mA, arguments.a, a_layout, arguments.a_policy)
-            operand_b = make_operand(mB, arguments.b, b_layout, arguments.b_policy)
-        epilogue = make_epilogue(spec.c, arguments.epilogue)
+            operands = make_operands(spec, arguments, self.shared_layouts(), multicasts=False)
+        epilogue = make_epilogue(spec.c, arguments.epilogue, spec.fusion)
         self.launch(
-            self.kernel(operand_a, operand_b, epilogue, schedule),
+            self.kernel(operands, epilogue, schedule, arguments.ends),
             arguments.blocks,
             stream,
             cluster=(schedule.splits.value, 1, 1),
@@ -95,10 +95,10 @@ class ClusterKKernel(Kernel):
     @cute.kernel
     def kernel(
         self,
-        a: TmaOperand | UnalignedOperand,
-        b: TmaOperand | UnalignedOperand,
+        operands: tuple[TmaOperand | UnalignedOperand, ...],
         epilogue: EpilogueParams,
         schedule: Schedule,
+        ends: tuple,
     ) -> None:
         spec, config = self.spec, self.config
         block = cute.arch.block_idx()[0]
@@ -106,8 +106,8 @@ class ClusterKKernel(Kernel):
         is_producer = warp >= 4 * config.consumers
         if cutlass.const_expr(not config.unaligned_loads):
             if is_producer:
-                cpasync.prefetch_descriptor(a.atom)
-                cpasync.prefetch_descriptor(b.atom)
+                for operand in operands:
+                    cpasync.prefetch_descriptor(operand.atom)
         smem = cutlass.memory.SmemAllocator()
         writers = LOADER_THREADS if config.unaligned_loads else 1
         pipeline = make_pipeline(smem, self.stages, writers, 4 * config.consumers)
@@ -121,31 +121,63 @@ class ClusterKKernel(Kernel):
             cute.recast_ptr(sA.iterator, dtype=numeric(spec.a.sum_type)),
             cute.make_layout(self.tile[:2], stride=(self.pitch, 1)),
         )
+        if cutlass.const_expr(spec.grouped_axis):  # the kernel before may write the ends
+            self.wait_for_prior_grid()
         work = whole_work(schedule, block)
-        at = locate(schedule, work.tile)
-        start = (at.m * self.tile[0], at.n * self.tile[1])
-        top, left = map(pull_back, start, self.tile, epilogue.shape, (8, 8))
+        work, at, origin = find_tile(spec.grouped_axis, ends, schedule, work, self.stored)
+        if not spec.grouped_axis or work.steps > 0:
+            self.compute_tile(
+                pipeline,
+                operands,
+                (sA, sB),
+                partials,
+                epilogue,
+                work,
+                at,
+                origin,
+                schedule.splits.value,
+                is_producer,
+            )
+
+    @cute.jit
+    def compute_tile(
+        self,
+        pipeline: Pipeline,
+        operands: tuple,
+        stages: tuple[cute.Tensor, cute.Tensor],
+        partials: cute.Tensor,
+        epilogue: EpilogueParams,
+        work: Work,
+        at: Position,
+        origin: list,
+        splits: Int32,
+        is_producer: cutlass.Boolean,
+    ) -> None:
+        axis, tile = self.spec.grouped_axis, self.stored
+        start = (origin[0] + at.m * tile[0], at.n * tile[1])
+        tops = place_tiles(axis, start, tile, epilogue.shape, (8, 8))
         cute.arch.sync_threads()
 
         if is_producer:
-            if cutlass.const_expr(config.unaligned_loads):
+            if cutlass.const_expr(self.config.unaligned_loads):
                 self.wait_for_prior_grid()
-                load_unaligned_steps(pipeline, (a, b), (sA, sB), (top, left), at[2:], work)
+                load_unaligned_steps(pipeline, operands, stages, tuple(tops), at[2:], work)
             else:
+                halved = stages_of(*stages, self.spec.is_gated)
                 loads = self.as_wgmma_sees(
-                    tuple(map(partition_loads, (a, b), (sA, sB), (top, left), (at[2:], at[2:])))
+                    partition_all(axis, operands, halved, tops, origin, at[2:])
                 )
                 prefetch(loads, work.first_step, cutlass.min(work.steps, PREFETCHED_STEPS))
                 self.wait_for_prior_grid()
                 load_steps(pipeline, loads, Int32(0), work.first_step, work.steps)
         else:
             self.wait_for_prior_grid()
-            self.consume(pipeline, (sA, sB), partials, work.steps)
+            self.consume(pipeline, stages, partials, work.steps)
 
         cute.arch.cluster_arrive()
         cute.arch.cluster_wait()
-        own = cute.domain_offset((start[0] - top, start[1] - left), partials)
-        self.reduce(epilogue, own, at, work.split, schedule.splits.value)
+        own = cute.domain_offset((start[0] - tops[0], start[1] - tops[1]), partials)
+        self.reduce(epilogue, own, start, at[2:], work.split, splits)
         cute.arch.cluster_arrive_relaxed()  # no block may exit while another reads its sums
         cute.arch.cluster_wait()
 
@@ -177,12 +209,12 @@ class ClusterKKernel(Kernel):
         self,
         epilogue: EpilogueParams,
         partials: cute.Tensor,
-        at: Position,
+        start: tuple[Int32, Int32],
+        batch: tuple[Int32, Int32],
         rank: Int32,
         splits: Int32,
     ) -> None:
-        top, left = at.m * self.tile[0], at.n * self.tile[1]
-        runs_per_row = self.tile[1] // FINISH_COLUMNS
+        (top, left), runs_per_row = start, self.stored[1] // FINISH_COLUMNS
         runs = cutlass.min(self.tile[0], epilogue.shape.rows - top) * runs_per_row
         first = rank * self.threads + cute.arch.thread_idx()[0]
         for run in cutlass.range(first, runs, splits * self.threads, unroll=1):
@@ -190,16 +222,25 @@ class ClusterKKernel(Kernel):
             column *= FINISH_COLUMNS
             # A tile that was pulled back holds no sums past C's edge.
             inside = cutlass.min(column, (epilogue.shape.columns - 1 - left) & -FINISH_COLUMNS)
-            own = vector_at(partials.iterator + row * self.pitch + inside, FINISH_COLUMNS)
-            terms = cute.make_rmem_tensor((FINISH_COLUMNS, MAX_CLUSTER), own.element_type)
-            terms.fill(0)
-            for split in cutlass.range_constexpr(MAX_CLUSTER):
-                if split < splits:
-                    load_from_block(own, split, terms[None, split])
-            sums = terms[None, 0]
-            for split in cutlass.range_constexpr(1, MAX_CLUSTER):
-                sums.store(sums.load() + terms[None, split].load())
-            finish_run(epilogue, sums, top + row, left + column, at[2:])
+            own = partials.iterator + row * self.pitch + inside
+            sums, gate_sums = add_splits(own, splits), None
+            if cutlass.const_expr(self.spec.is_gated):
+                gate_sums = add_splits(own + self.stored[1], splits)
+            finish_run(epilogue, sums, top + row, left + column, batch, gate_sums)
+
+
+@cute.jit
+def add_splits(start: cute.Pointer, splits: Int32) -> cute.Tensor:
+    own = vector_at(start, FINISH_COLUMNS)
+    terms = cute.make_rmem_tensor((FINISH_COLUMNS, MAX_CLUSTER), own.element_type)
+    terms.fill(0)
+    for split in cutlass.range_constexpr(MAX_CLUSTER):
+        if split < splits:
+            load_from_block(own, split, terms[None, split])
+    sums = terms[None, 0]
+    for split in cutlass.range_constexpr(1, MAX_CLUSTER):
+        sums.store(sums.load() + terms[None, split].load())
+    return sums
 
 
 def load_from_block(vector: cute.Tensor, rank: int, values: cute.Tensor) -> None:

@@ -1,6 +1,7 @@
 """The producer's side: tiles of A and B into swizzled shared memory."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,8 +10,10 @@ from cutlass import Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync, warpgroup
 
 from .. import pointers
-from ..common import ceil_div, matrix_of
-from ..records import Strides, View
+from ..common import aligned_matrices, ceil_div, matrix_of
+from ..interface import GemmSpec
+from ..records import GemmArguments, Strides, View
+from .instructions import operand_type
 from .pipeline import Pipeline, wait_until_empty
 
 
@@ -39,10 +42,13 @@ class Multicast(NamedTuple):
 
 
 def swizzled_layout(
-    dtype: type[cutlass.Numeric], shape: tuple[int, int, int], row_major: bool
+    dtype: type[cutlass.Numeric], shape: tuple[int, int, int], row_major: bool, parts: int = 1
 ) -> cute.ComposedLayout:
-    """(rows, columns, stage), with the widest swizzle that divides the contiguous dimension."""
-    run_bytes = math.gcd(shape[1 if row_major else 0] * dtype.width // 8, 128)
+    """(rows, columns, stage), with the widest swizzle that divides the contiguous dimension.
+
+    Its rows can be loaded in so many `parts`.
+    """
+    run_bytes = math.gcd((shape[1] if row_major else shape[0] // parts) * dtype.width // 8, 128)
     name = ("K_" if row_major else "MN_") + (f"SW{run_bytes}" if run_bytes > 16 else "INTER")
     atom = warpgroup.make_smem_layout_atom(warpgroup.SmemLayoutAtomKind[name], dtype)
     return cute.tile_to_shape(atom, shape, order=(0, 1, 2) if row_major else (1, 0, 2))
@@ -72,6 +78,56 @@ def make_operand(
     )
 
 
+def make_operands(
+    spec: GemmSpec, arguments: GemmArguments, layouts: list, multicasts: bool
+) -> tuple:
+    """A and B, and then the gate, which shares B's stages half and half."""
+    (a_shape, b_shape), (a_layout, b_layout) = arguments.operand_shapes, layouts
+    if spec.is_gated:
+        half = (cute.size(b_layout, [0]) // 2, None, None)
+        outer = cute.composition(b_layout.outer, half)
+        b_layout = cute.make_composed_layout(b_layout.inner, 0, outer)
+    sides = [(spec.a, a_shape, spec.k_major[0], a_layout, arguments.a_policy)]
+    sides += [(spec.b, b_shape, spec.k_major[1], b_layout, arguments.b_policy)] * 2
+    views = (arguments.a, arguments.b, *arguments.gate)
+    matrices = [
+        aligned_matrices(operand_type(dtype), view, shape, k_major)
+        for view, (dtype, shape, k_major, _, _) in zip(views, sides, strict=False)
+    ]
+    return tuple(
+        make_operand(each, view, *side[3:], multicasts)
+        for each, view, side in zip(matrices, views, sides, strict=False)
+    )
+
+
+def stages_of(sA: cute.Tensor, sB: cute.Tensor, is_gated: bool) -> tuple:
+    """For each of `make_operands`."""
+    if not is_gated:
+        return sA, sB
+    half = (cute.size(sB, [0]) // 2, cute.size(sB, [1]))
+    return sA, *(cute.local_tile(sB, half, (side, 0, None)) for side in (0, 1))
+
+
+def place_tiles(
+    axis: str | None, start: tuple, tile: Sequence[int], sizes: Sequence, units: tuple
+) -> list[Int32]:
+    """`pull_back` along M and N. Before a group's first row lie those of another, so it stays."""
+    pairs = zip("mn", start, tile, sizes, units, strict=False)
+    return [each[0] if own == axis else pull_back(*each) for own, *each in pairs]
+
+
+def partition_all(
+    axis: str | None, operands: tuple, stages: tuple, tops: list, origin: list, batch: tuple
+) -> tuple[TileLoad, ...]:
+    """Past a group's last row TMA reads the next group's, which is faster than filling in zeros."""
+    rows = [
+        top + batch[0] - operand.rows if own == axis else top
+        for own, top, operand in zip("mnn", (*tops, tops[1]), operands, strict=False)
+    ]
+    load = partial(partition_loads, batch=batch, first_k=origin[2])
+    return tuple(map(load, operands, stages, rows))
+
+
 def pull_back(start: Int32, length: int, size: Int32, unit: int) -> Int32:
     """Where the tile that owns the rows from `start` on begins.
 
@@ -82,10 +138,12 @@ def pull_back(start: Int32, length: int, size: Int32, unit: int) -> Int32:
 
 
 def partition_loads(
-    operand: TmaOperand, stages: cute.Tensor, top: Int32, batch: tuple[Int32, Int32]
+    operand: TmaOperand, stages: cute.Tensor, top: Int32, batch: tuple[Int32, Int32], first_k: Int32
 ) -> TileLoad:
     tile = (cute.size(stages, [0]), cute.size(stages, [1]))
-    matrix = cute.domain_offset((top, 0), matrix_of(operand.coordinates, operand.pointers, batch))
+    matrix = cute.domain_offset(
+        (top, first_k), matrix_of(operand.coordinates, operand.pointers, batch)
+    )
     tiles = cute.local_tile(matrix, tile, (0, None))  # (BLK, BLK_K, step)
     destination, source = cpasync.tma_partition(
         operand.atom, 0, cute.make_layout(1), *(cute.group_modes(x, 0, 2) for x in (stages, tiles))
@@ -94,7 +152,7 @@ def partition_loads(
 
 
 @cute.jit
-def prefetch(loads: tuple[TileLoad, TileLoad], first_k: Int32, count: Int32) -> None:
+def prefetch(loads: tuple[TileLoad, ...], first_k: Int32, count: Int32) -> None:
     """Into L2, which stays coherent, so this need not wait for the kernel before."""
     for i in cutlass.range(count, unroll=1):
         for load in loads:
@@ -104,7 +162,7 @@ def prefetch(loads: tuple[TileLoad, TileLoad], first_k: Int32, count: Int32) -> 
 @cute.jit
 def load_steps(
     pipeline: Pipeline,
-    loads: tuple[TileLoad, TileLoad],
+    loads: tuple[TileLoad, ...],
     step: Int32,
     first_k: Int32,
     count: Int32,
@@ -121,6 +179,8 @@ def load_steps(
             for load in loads:
                 _copy(pipeline, load, first_k + i, stage)
         else:
+            for gate in loads[2:]:
+                _take_turn(pipeline, gate, first_k + i, stage, multicasts[1], turns[1])
             turns = (
                 _take_turn(pipeline, loads[0], first_k + i, stage, multicasts[0], turns[0]),
                 _take_turn(pipeline, loads[1], first_k + i, stage, multicasts[1], turns[1]),

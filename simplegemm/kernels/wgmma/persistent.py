@@ -9,18 +9,26 @@ from cutlass import Boolean, Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ...configs.sm90 import MAX_SUM_REGISTERS, Sm90
-from ...core.dtypes import promotes
+from ...core.dtypes import DType, promotes
 from ...core.problem import MAX_SIZE
 from .. import pointers
 from ..base import Kernel
 from ..common import aligned_matrices, numeric
 from ..epilogue import make_epilogue
 from ..interface import GemmSpec
-from ..records import Cluster, GemmArguments, Schedule
+from ..records import Cluster, GemmArguments, Schedule, Shape, View
 from ..scheduler import HANDS_OVER
 from .cluster import Exchange, add_other_splits, find_place, owns
+from .fused_store import FusedStore
 from .instructions import make_mma, operand_type
-from .loads import TmaOperand, allocate_swizzled, make_operand, pull_back, swizzled_layout
+from .loads import (
+    TmaOperand,
+    allocate_swizzled,
+    make_operands,
+    place_tiles,
+    stages_of,
+    swizzled_layout,
+)
 from .mainloop import MainLoop, begin, complete, make_main_loop, multiply
 from .pipeline import Peers, init_barriers, make_pipeline
 from .producer import produce
@@ -54,10 +62,11 @@ class PersistentKernel(Kernel):
         self.tile, self.stages = config.mma_tile, config.stages
         self.groups, self.consumers = config.groups_per_tile, config.consumers
         self.threads, self.pingpong = 128 * (self.consumers + 1), config.schedule == "pingpong"
-        self.chunks = ChunkStore(config, spec)
+        self.chunks = (FusedStore if spec.fusion else ChunkStore)(config, spec)
         # Given the registers, a rounded tile waits in them and leaves during the next main loop.
         registers = partial(config.registers, promotes(spec.a, spec.precision), spec.terms)
         self.defers = not self.pingpong and registers(held=spec.c) <= MAX_SUM_REGISTERS
+        self.defers &= not (spec.fusion and spec.fusion.outputs)
         # Two consumers take registers from the producer's warpgroup, if they need them.
         needed = registers(spec.c if self.defers else None)
         self.moves_registers = self.consumers == 2 and needed > 96
@@ -66,52 +75,62 @@ class PersistentKernel(Kernel):
     def shared_layouts(self) -> list[cute.ComposedLayout]:
         (m, n, k), spec, chunks = self.tile, self.spec, self.chunks
         buffers = 64 // chunks.height * self.consumers * chunks.buffers
+        halves = 1 + spec.is_gated
         return [
             swizzled_layout(operand_type(spec.a), (m, k, self.stages), spec.k_major[0]),
-            swizzled_layout(operand_type(spec.b), (n, k, self.stages), spec.k_major[1]),
-            swizzled_layout(numeric(spec.c), (*chunks.shape, buffers), not chunks.transposes),
+            swizzled_layout(operand_type(spec.b), (n, k, self.stages), spec.k_major[1], halves),
+            swizzled_layout(
+                numeric(chunks.widest), (*chunks.shape, buffers), not chunks.transposes
+            ),
         ]
 
     @cute.jit
     def __call__(self, arguments: GemmArguments, stream: CUstream) -> None:
         spec, shape, cluster = self.spec, arguments.epilogue.shape, arguments.cluster
-        a_shape, b_shape = arguments.operand_shapes
-        mA = aligned_matrices(operand_type(spec.a), arguments.a, a_shape, spec.k_major[0])
-        mB = aligned_matrices(operand_type(spec.b), arguments.b, b_shape, spec.k_major[1])
-        mC = aligned_matrices(
-            numeric(spec.c), arguments.aligned_c, shape, not self.chunks.transposes
-        )
-        a_layout, b_layout, c_layout = self.shared_layouts()
-        store_atom, c_coordinates = cpasync.make_tiled_tma_atom(
-            cpasync.CopyBulkTensorTileS2GOp(), mC, c_layout, self.chunks.shape
-        )
-        epilogue = make_epilogue(spec.c, arguments.epilogue)
+        operands = make_operands(spec, arguments, self.shared_layouts()[:2], multicasts=True)
+        mC, store_atom, c_coordinates = self.describe_result(spec.c, arguments.aligned_c, shape)
+        results = zip(spec.terms.result_types(spec.c)[1:], arguments.epilogue.outputs, strict=True)
+        stored = [] if cutlass.const_expr(spec.terms.unaligned_c) else list(results)
+        others = tuple([self.describe_result(*each, shape)[1:] for each in stored])
+        epilogue = make_epilogue(spec.c, arguments.epilogue, spec.fusion)
         c_pointers = pointers.kept(arguments.aligned_c.strides)
         kernel = self.kernel(
-            make_operand(mA, arguments.a, a_layout, arguments.a_policy, multicasts=True),
-            make_operand(mB, arguments.b, b_layout, arguments.b_policy, multicasts=True),
-            Output(store_atom, c_coordinates, mC, epilogue, arguments.c_policy, c_pointers),
+            operands,
+            Output(store_atom, c_coordinates, mC, epilogue, arguments.c_policy, c_pointers, others),
             arguments.schedule,
             cluster,
             arguments.workspace,
+            arguments.ends,
         )
         size = cluster.sharers.value * cluster.splits
         self.launch(kernel, arguments.blocks, stream, cluster=(size, 1, 1), min_blocks_per_mp=1)
 
+    def describe_result(self, dtype: DType, view: View, shape: Shape) -> tuple:
+        """Its matrices, and the atom and coordinates with which TMA stores them."""
+        chunk, row_major = self.chunks.shape, not self.chunks.transposes
+        matrices = aligned_matrices(numeric(dtype), view, shape, row_major)
+        layout = swizzled_layout(numeric(dtype), (*chunk, 1), row_major)
+        op = cpasync.CopyBulkTensorTileS2GOp()
+        return matrices, *cpasync.make_tiled_tma_atom(op, matrices, layout, chunk)
+
     @cute.kernel
     def kernel(
         self,
-        a: TmaOperand,
-        b: TmaOperand,
+        operands: tuple[TmaOperand, ...],
         output: Output,
         schedule: Schedule,
         cluster: Cluster,
         workspace: Int64,
+        ends: tuple,
     ) -> None:
         spec, chunks, sharers = self.spec, self.chunks, cluster.sharers.value
         warp, producer = cute.arch.make_warp_uniform(cute.arch.warp_idx()), 4 * self.consumers
         if warp == producer:
-            for atom in (a.atom, b.atom, a.multicast_atom, b.multicast_atom, output.atom):
+            for atom in (
+                *[x.atom for x in operands],
+                *[x.multicast_atom for x in operands],
+                output.atom,
+            ):
                 cpasync.prefetch_descriptor(atom)
         smem, tile_warps = cutlass.memory.SmemAllocator(), 4 * self.groups
         pipeline = make_pipeline(smem, self.stages, 1, tile_warps * sharers)
@@ -121,7 +140,7 @@ class PersistentKernel(Kernel):
         a_layout, b_layout, c_layout = self.shared_layouts()
         sA = allocate_swizzled(smem, operand_type(spec.a), a_layout)  # (BLK_M, BLK_K, stage)
         sB = allocate_swizzled(smem, operand_type(spec.b), b_layout)  # (BLK_N, BLK_K, stage)
-        sC = allocate_swizzled(smem, numeric(spec.c), c_layout)  # (height, width, buffer)
+        sC = allocate_swizzled(smem, numeric(chunks.widest), c_layout)  # (height, width, buffer)
         cute.arch.cluster_arrive_relaxed()
         if warp != producer:  # which first works out its tile
             cute.arch.cluster_wait()
@@ -131,7 +150,9 @@ class PersistentKernel(Kernel):
                 cute.arch.setmaxregister_decrease(self.producer_registers)
             is_first_block = cute.arch.block_idx_in_cluster() == 0
             if warp == producer:
-                produce(pipeline, queue, tickets, (a, b), (sA, sB), schedule, cluster, chunks.shape)
+                queues, stages = (pipeline, queue, tickets), stages_of(sA, sB, spec.is_gated)
+                groups = (spec.grouped_axis, ends)
+                produce(*queues, operands, stages, schedule, cluster, chunks.shape, *groups)
             elif (warp == producer + 1) & (schedule.is_dynamic != 0) & is_first_block:
                 deal_items(tickets, schedule, workspace, cluster)
         else:
@@ -168,7 +189,7 @@ class PersistentKernel(Kernel):
             if not self.pingpong or index & 1 == own.warp >> 2:
                 at = self.corner(own, task)
                 vectors = self.chunks.load_vectors(output.epilogue, at)
-                self.chunks.prefetch_old_c(output, at)
+                self.chunks.prefetch(output, at)
                 if index >= 0:
                     if self.pingpong and index > 0:  # wait for the tensor cores
                         cute.arch.barrier(barrier_id=1 + (index & 1), number_of_threads=256)
@@ -180,11 +201,12 @@ class PersistentKernel(Kernel):
                     self.share_sums(own, task)
                 for chunk in cutlass.range_constexpr(self.chunks.count):
                     if (task.helpers != HANDS_OVER) & owns(own.exchange, chunk):
-                        part = cute.make_rmem_tensor(self.chunks.length, own.sC.element_type)
-                        if cutlass.const_expr(self.chunks.terms.reads_c):
-                            self.chunks.load_old_c(output, at, chunk, part)
-                        self.chunks.convert(output.epilogue, loop.acc, vectors, chunk, part)
-                        self.chunks.store(output, own.sC, at, chunk, part)
+                        part = cute.make_rmem_tensor(self.chunks.length, output.epilogue.c.dtype)
+                        self.chunks.preload(output, at, chunk, part)
+                        parts = self.chunks.convert(
+                            output.epilogue, at, loop.acc, vectors, chunk, part
+                        )
+                        self.chunks.store(output, own.sC, at, chunk, parts)
             index, first = index + 1, end
             task = receive(own.queue, index)
 
@@ -192,14 +214,16 @@ class PersistentKernel(Kernel):
     def consume_deferring(self, own: Consumer) -> None:
         """Keep each rounded tile in registers, and store it bit by bit under the next main loop."""
         loop, output = own.loop, own.output
-        held = cute.make_rmem_tensor(cute.size(loop.acc), own.sC.element_type)
+        held = cute.make_rmem_tensor(
+            self.chunks.count * self.chunks.length, output.epilogue.c.dtype
+        )
         parts = [self.chunks.part(held, chunk) for chunk in range(self.chunks.count)]
         is_holding, index, first = Boolean(False), Int32(0), Int32(0)
         held_at = Corner(first, first, (first, first), first, first)  # unused until it holds
         task = receive(own.queue, index)
         while task.steps != NO_MORE:
             step, end, at = first, first + task.steps, self.corner(own, task)
-            self.chunks.prefetch_old_c(output, at)
+            self.chunks.prefetch(output, at)
             begin(loop, self.spec)
             # The stores spread over the main loop, and end two of their intervals before it does.
             interval = cutlass.min(
@@ -210,21 +234,20 @@ class PersistentKernel(Kernel):
                 multiply(loop, self.spec, first, step, pause)
                 step = pause
                 if is_holding:
-                    self.chunks.store(output, own.sC, held_at, chunk, parts[chunk])
-                if cutlass.const_expr(self.chunks.terms.reads_c):
-                    self.chunks.load_old_c(output, at, chunk, parts[chunk])
+                    self.chunks.store(output, own.sC, held_at, chunk, [parts[chunk]])
+                self.chunks.preload(output, at, chunk, parts[chunk])
             vectors = self.chunks.load_vectors(output.epilogue, at)
             multiply(loop, self.spec, first, step, end)
             held_at, is_holding = at, task.helpers != HANDS_OVER
             complete(loop, self.spec, end)
             self.share_sums(own, task)
             for chunk in cutlass.range_constexpr(self.chunks.count):
-                self.chunks.convert(output.epilogue, loop.acc, vectors, chunk, parts[chunk])
+                self.chunks.convert(output.epilogue, at, loop.acc, vectors, chunk, parts[chunk])
             index, first = index + 1, end
             task = receive(own.queue, index)
         for chunk in cutlass.range_constexpr(self.chunks.count):
             if is_holding & owns(own.exchange, chunk):
-                self.chunks.store(output, own.sC, held_at, chunk, parts[chunk])
+                self.chunks.store(output, own.sC, held_at, chunk, [parts[chunk]])
 
     @cute.jit
     def share_sums(self, own: Consumer, task: Task) -> None:
@@ -244,6 +267,7 @@ class PersistentKernel(Kernel):
 
     def corner(self, own: Consumer, task: Task) -> Corner:
         start, sizes = task[:2], own.output.epilogue.shape
-        top, left = map(pull_back, start, self.tile, sizes, self.chunks.shape)
+        tile = (self.tile[0], self.chunks.columns)
+        top, left = place_tiles(self.spec.grouped_axis, start, tile, sizes, self.chunks.shape)
         top += (own.warp >> 2) % self.groups * (self.tile[0] // self.groups) + 16 * (own.warp & 3)
         return Corner(top, left, (task.batch0, task.batch1), *start)

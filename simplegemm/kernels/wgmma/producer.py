@@ -3,10 +3,11 @@
 import cutlass
 from cutlass import Int32, cute
 
+from ..groups import find_tile
 from ..records import Cluster, Schedule
-from ..scheduler import count_work, get_work, locate
+from ..scheduler import count_work, get_work
 from .cluster import find_place
-from .loads import Multicast, TmaOperand, load_steps, partition_loads, pull_back
+from .loads import Multicast, TmaOperand, load_steps, partition_all, place_tiles
 from .pipeline import Pipeline, wait_until_empty
 from .tasks import NO_MORE, Queue, Task, publish, take_item
 
@@ -16,37 +17,47 @@ def produce(
     pipeline: Pipeline,
     queue: Queue,
     tickets: Queue,
-    operands: tuple[TmaOperand, TmaOperand],
-    stages: tuple[cute.Tensor, cute.Tensor],
+    operands: tuple[TmaOperand, ...],
+    stages: tuple[cute.Tensor, ...],
     schedule: Schedule,
     cluster: Cluster,
     units: cutlass.Constexpr[tuple[int, int]],
+    axis: cutlass.Constexpr[str | None],
+    ends: tuple,
 ) -> None:
-    """`units` are the rows and columns that the epilogue stores at a time."""
+    """`units` are the rows and columns that the epilogue stores at a time. Groups cut `axis`."""
     place, rows, columns = find_place(cluster), cluster.rows.value, cluster.columns
     tile = [cute.size(each, [0]) for each in stages]
     same_row = cluster.row_mask << (place.first_rank + place.row)
     same_column = ((Int32(1) << rows) - 1) << (place.first_rank + rows * place.column)
     multicasts = (Multicast(same_row, columns), Multicast(same_column, rows))
     item, taken, index, step = place.worker, Int32(0), Int32(0), Int32(0)
+    if cutlass.const_expr(axis):  # the kernel before may be the one that writes the ends
+        cute.arch.cluster_wait()
+        cute.arch.griddepcontrol_wait()
+    shared_tile = (rows * tile[0], columns * tile[1], cute.size(stages[0], [1]))
     while item < schedule.items:
         for part in cutlass.range(count_work(schedule, item), unroll=1):
             work = get_work(schedule, item, part)
-            at = locate(schedule, work.tile)
-            start = ((at.m * rows + place.row) * tile[0], (at.n * columns + place.column) * tile[1])
+            work, at, origin = find_tile(axis, ends, schedule, work, shared_tile)
+            start = (
+                origin[0] + (at.m * rows + place.row) * tile[0],
+                origin[1] + (at.n * columns + place.column) * tile[1],
+            )
             # Partial sums that go to memory are a second batch dimension.
             batch1 = at.batch1 + work.split - place.split
             task = Task(*start, at.batch0, batch1, work.steps, work.share, work.helpers)
-            tops = map(pull_back, start, tile, (each.rows for each in operands), units)
-            loads = tuple(map(partition_loads, operands, stages, tops, (at[2:], at[2:])))
-            if index == 0:
+            tops = place_tiles(axis, start, tile, [each.rows for each in operands], units)
+            loads = partition_all(axis, operands, stages, tops, origin, at[2:])
+            if not axis and index == 0:
                 cute.arch.cluster_wait()  # for the barriers
-            publish(queue, index, task)
-            if index == 0:  # only now, so that all of the above runs beside the last kernel
-                cute.arch.griddepcontrol_wait()
-            turns = (place.column, place.row)
-            load_steps(pipeline, loads, step, work.first_step, work.steps, multicasts, turns)
-            step, index = step + work.steps, index + 1
+            if not axis or work.steps > 0:
+                publish(queue, index, task)
+                if not axis and index == 0:  # only now, so the above runs beside the last kernel
+                    cute.arch.griddepcontrol_wait()
+                turns = (place.column, place.row)
+                load_steps(pipeline, loads, step, work.first_step, work.steps, multicasts, turns)
+                step, index = step + work.steps, index + 1
         if schedule.is_dynamic != 0:
             item, taken = take_item(tickets, schedule, taken), taken + 1
         else:

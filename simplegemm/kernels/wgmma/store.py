@@ -5,6 +5,7 @@ bytes a row, and TMA writes each chunk to C while the warp goes on. A swapped ti
 which 16 rows make only 32 bytes of C, so there the four warps of a warpgroup store together.
 """
 
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -17,9 +18,10 @@ from ...configs import Sm90
 from ...core.workspace import CACHE_LINE_BYTES
 from .. import pointers
 from ..common import matrix_of, offset, vector_at, window
-from ..epilogue import EpilogueParams, activate, finish_values, load_vector
+from ..epilogue import EpilogueParams, finish_values, load_vector
 from ..interface import GemmSpec
-from ..records import Strides
+from ..operations import activate
+from ..records import Shape, Strides
 
 
 class Output(NamedTuple):
@@ -29,6 +31,12 @@ class Output(NamedTuple):
     epilogue: EpilogueParams
     policy: Int64
     pointers: Strides | None
+    others: tuple  # an atom and coordinates for each further result
+
+    def of_result(self, place: int) -> "Output":
+        atom, coordinates = self.others[place - 1] if place and self.others else self[:2]
+        epilogue = self.epilogue.of_result(place)
+        return self._replace(atom=atom, coordinates=coordinates, epilogue=epilogue)
 
 
 class Corner(NamedTuple):
@@ -46,12 +54,16 @@ class ChunkStore:
 
     def __init__(self, config: Sm90, spec: GemmSpec) -> None:
         assert spec.terms
-        self.rows, self.columns = config.mma_tile[0] // config.groups_per_tile, config.mma_tile[1]
+        stored, results = config.as_stored(spec.terms), spec.terms.result_types(spec.c)
+        self.rows, self.columns = stored.mma_tile[0] // config.groups_per_tile, stored.mma_tile[1]
         self.terms, self.transposes = spec.terms, config.is_swapped
-        self.shape = self.height, self.width = config.chunk_shape(spec.c.size)  # of a TMA store
-        self.count = config.chunk_count(spec.c.size)
+        self.is_right_aligned = spec.grouped_axis == "m"
+        self.widest = max(results, key=lambda dtype: dtype.size)
+        self.shape = self.height, self.width = stored.chunk_shape(self.widest.size)  # of a store
+        self.count = stored.chunk_count(self.widest.size)
         self.length = self.width // 2  # values that one lane holds of a chunk
-        self.buffers = min(config.store_buffers(spec.a, spec.b, spec.c), self.count)
+        room = config.room_for_stores(spec.a, spec.b) // stored.store_buffer_bytes(self.widest.size)
+        self.buffers = min(room, self.count * len(results))
 
     def place(self, chunk: int) -> tuple[int, int]:
         """Which block of 64 rows the chunk is in, and its first column."""
@@ -60,70 +72,67 @@ class ChunkStore:
 
     def part(self, registers: cute.Tensor, chunk: int) -> cute.Tensor:
         down, left = self.place(chunk)
-        return window(registers, (down * self.columns + left) // 2, self.length)
+        return window(
+            registers, down * cute.size(registers) // (self.rows // 64) + left // 2, self.length
+        )
 
     def corner_of(self, corner: Corner, chunk: int) -> Corner:
         down, left = self.place(chunk)
         return corner._replace(row=corner.row + 64 * down, column=corner.column + left)
 
-    def load_vectors(self, epilogue: EpilogueParams, corner: Corner) -> list[cute.Tensor]:
-        """This warp's part of each of `terms.vectors`.
-
-        Of a vector along M, a lane holds its own rows. Of one along N, lane l holds columns l,
+    def vector_places(self, corner: Corner) -> dict[str, list]:
+        """Of a vector along M, a lane holds its own rows. Of one along N, lane l holds columns l,
         l + 32 and so on, which saves registers.
         """
         lane, zero = cute.arch.lane_idx(), Int32(0)
         tops = [top + half for top in range(0, self.rows, 64) for half in (0, 8)]
-        places = {
+        return {
             "row": [(corner.row + top + (lane >> 2), zero) for top in tops],
             "column": [(zero, corner.column + left + lane) for left in range(0, self.columns, 32)],
         }
-        vectors = self.terms.vectors
+
+    def load_named(self, epilogue: EpilogueParams, vectors: tuple, corner: Corner) -> list:
+        places = self.vector_places(corner)
         return [load_vector(epilogue, name, places[each], corner.batch) for name, each in vectors]
 
-    def prefetch_old_c(self, output: Output, corner: Corner) -> None:
-        """Into L2, so that `load_old_c` does not keep the tensor cores waiting for memory."""
-        if not self.terms.reads_c:
-            return
-        lane, shape = cute.arch.lane_idx(), output.epilogue.shape
-        line = 8 * CACHE_LINE_BYTES // output.aligned_c.element_type.width
-        for top, left in product(range(0, self.rows, 64), range(0, self.columns, 2 * line)):
-            row = cutlass.min(corner.row + top + (lane & 15), shape.rows - 1)
-            column = cutlass.min(corner.column + left + line * (lane >> 4), shape.columns - 1)
-            matrix = pointers.coordinates(output.pointers, corner.batch)
-            start = output.aligned_c[(row, None, *matrix)].iterator
-            cute.arch.prefetch((start + column).llvm_ptr, cache_level="L2")
+    def load_vectors(self, epilogue: EpilogueParams, corner: Corner) -> list[cute.Tensor]:
+        """This warp's part of each of `terms.vectors`."""
+        return self.load_named(epilogue, self.terms.vectors, corner)
 
-    def load_old_c(self, output: Output, corner: Corner, chunk: int, old_c: cute.Tensor) -> None:
-        """Places past C's edge read the edge, which costs less than a branch."""
-        lane, shape = cute.arch.lane_idx(), output.epilogue.shape
-        at = self.corner_of(corner, chunk)
-        pairs = cute.recast_tensor(old_c, getattr(cutlass, f"Int{2 * old_c.element_type.width}"))
-        for half, i in product(range(2), range(self.width // 8)):
-            row = cutlass.min(at.row + 8 * half + (lane >> 2), shape.rows - 1)
-            column = cutlass.min(at.column + 8 * i + 2 * (lane & 3), (shape.columns - 1) & -2)
-            matrix = pointers.coordinates(output.pointers, at.batch)
-            start = output.aligned_c[(row, None, *matrix)].iterator + column
-            pairs[2 * i + half] = cute.recast_tensor(vector_at(start, 2), pairs.element_type)[0]
+    def prefetch(self, output: Output, corner: Corner) -> None:
+        """Into L2, so that `preload` does not keep the tensor cores waiting for memory."""
+        if self.terms.reads_c:
+            address, size = partial(_old_c_at, output, corner), (self.rows, self.columns)
+            prefetch_rows(address, output.epilogue.c.dtype, corner, size, output.epilogue.shape)
+
+    def preload(self, output: Output, corner: Corner, chunk: int, part: cute.Tensor) -> None:
+        """The old C, into the registers that the result will take."""
+        if self.terms.reads_c:
+            at = self.corner_of(corner, chunk)
+            load_pairs(partial(_old_c_at, output, at), at, output.epilogue.shape, part)
 
     def convert(
         self,
         epilogue: EpilogueParams,
+        corner: Corner,
         acc: cute.Tensor,
         vectors: list[cute.Tensor],
         chunk: int,
         rounded: cute.Tensor,
-    ) -> None:
-        """The epilogue's arithmetic. `rounded` comes in holding the old C, if that is read."""
-        pairs = zip(self.terms.vectors, vectors, strict=True)
-        terms = {name: self._spread(vector, chunk, each) for (name, each), vector in pairs}
+    ) -> list[cute.Tensor]:
+        """The epilogue's arithmetic. `rounded` comes in preloaded, and is the first result."""
+        terms = self.spread_named(self.terms.vectors, iter(vectors), chunk)
         if self.terms.reads_c:
             terms["old_c"] = rounded.load().to(type(epilogue.alpha))
         chosen = partial(activate, self.terms.activation)
         values = finish_values(epilogue, self.part(acc, chunk), chosen, **terms)
         rounded.store(values.to(rounded.element_type))
+        return [rounded]
 
-    def _spread(self, vector: cute.Tensor, chunk: int, one_for_each: str) -> cute.TensorSSA:
+    def spread_named(self, vectors: tuple, loaded: Iterator[cute.Tensor], chunk: int) -> dict:
+        return {name: self.spread(next(loaded), chunk, each) for name, each in vectors}
+
+    def spread(self, vector: cute.Tensor, chunk: int, one_for_each: str) -> cute.TensorSSA:
         """The vector's value at each of this lane's places in a chunk."""
         down, left = self.place(chunk)
         spread = cute.make_rmem_tensor((2, 2, self.width // 8), Float32)  # column, row, group
@@ -138,20 +147,26 @@ class ChunkStore:
         return window(spread, 0, self.length).load()
 
     def store(
-        self, output: Output, sC: cute.Tensor, corner: Corner, chunk: int, rounded: cute.Tensor
+        self, output: Output, sC: cute.Tensor, corner: Corner, chunk: int, parts: list[cute.Tensor]
     ) -> None:
         """`sC` is (height, width, buffer)."""
-        buffer, at = sC[None, None, chunk % self.buffers], self.corner_of(corner, chunk)
+        buffer = sC[None, None, chunk % self.buffers]
+        self.store_through(output, buffer, self.corner_of(corner, chunk), chunk, parts[0])
+
+    def store_through(
+        self, output: Output, buffer: cute.Tensor, at: Corner, turn: int, rounded: cute.Tensor
+    ) -> None:
+        """`turn` counts this tile's stores."""
         # A chunk of another tile goes past C's edge, where nothing is written.
         is_own = (at.row >= at.first_row) & (at.column >= at.first_column)
-        row = cutlass.select_(is_own, at.row & -self.height, output.epilogue.shape.rows)
-        at = at._replace(row=row)
+        top = at.row if self.is_right_aligned else at.row & -self.height
+        at = at._replace(row=cutlass.select_(is_own, top, output.epilogue.shape.rows))
         if self.transposes:
-            self._store_as_warpgroup(output, buffer, at, chunk, rounded)
+            self._store_as_warpgroup(output, buffer, at, turn, rounded)
             return
-        if not self.terms.unaligned_c and not 0 < chunk < self.buffers:
+        if not self.terms.unaligned_c and not 0 < turn < self.buffers:
             # Wait until TMA has read what this buffer held. Each tile starts again at buffer 0.
-            cute.arch.cp_async_bulk_wait_group(self.buffers - 1 if chunk else 0, read=True)
+            cute.arch.cp_async_bulk_wait_group(self.buffers - 1 if turn else 0, read=True)
         cute.arch.sync_warp()
         self._to_shared(rounded, buffer)
         if self.terms.unaligned_c:
@@ -190,7 +205,8 @@ class ChunkStore:
         if dtype.width == 16:
             atom = cute.make_copy_atom(warp.StMatrix8x8x16bOp(self.transposes, 4), dtype)
         else:
-            atom = cute.make_copy_atom(cute.nvgpu.CopyUniversalOp(), dtype, num_bits_per_copy=64)
+            op, pair = cute.nvgpu.CopyUniversalOp(), 2 * dtype.width
+            atom = cute.make_copy_atom(op, dtype, num_bits_per_copy=pair)
         # (thread, value) -> row + height * column: where the tensor core leaves each accumulator.
         shape = ((4, 8, height // 16), (2, 2, self.width // 8))
         layout = cute.make_layout(shape, stride=((2 * height, 1, 16), (height, 8, 8 * height)))
@@ -227,3 +243,30 @@ class ChunkStore:
             else:
                 for last_row in cutlass.range(rows, unroll=1):
                     vector_at(start + last_row * strides.row, 1)[0] = buffer[last_row, column]
+
+
+def _old_c_at(output: Output, corner: Corner, row: Int32, column: Int32) -> cute.Pointer:
+    matrix = pointers.coordinates(output.pointers, corner.batch)
+    return output.aligned_c[(row, None, *matrix)].iterator + column
+
+
+def prefetch_rows(
+    address: Callable, dtype: type[cutlass.Numeric], corner: Corner, size: tuple, shape: Shape
+) -> None:
+    """A warp's rows of a matrix, in a tile's part of this `size`."""
+    lane, line = cute.arch.lane_idx(), 8 * CACHE_LINE_BYTES // dtype.width
+    for top, left in product(range(0, size[0], 64), range(0, size[1], 2 * line)):
+        row = cutlass.min(corner.row + top + (lane & 15), shape.rows - 1)
+        column = cutlass.min(corner.column + left + line * (lane >> 4), shape.columns - 1)
+        cute.arch.prefetch(address(row, column).llvm_ptr, cache_level="L2")
+
+
+def load_pairs(address: Callable, at: Corner, shape: Shape, values: cute.Tensor) -> None:
+    """A lane's part of one chunk. Places past C's edge read the edge, which saves a branch."""
+    lane = cute.arch.lane_idx()
+    pairs = cute.recast_tensor(values, getattr(cutlass, f"Int{2 * values.element_type.width}"))
+    for half, i in product(range(2), range(cute.size(values) // 4)):
+        row = cutlass.min(at.row + 8 * half + (lane >> 2), shape.rows - 1)
+        column = cutlass.min(at.column + 8 * i + 2 * (lane & 3), (shape.columns - 1) & -2)
+        pair = vector_at(address(row, column), 2)
+        pairs[2 * i + half] = cute.recast_tensor(pair, pairs.element_type)[0]

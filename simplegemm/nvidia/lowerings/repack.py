@@ -40,15 +40,15 @@ def applies(problem: Problem, config: Config) -> bool:
 
 
 def lower(problem: Problem, context: Context, rest: Rest) -> list[Launch]:
-    repacks, operands = [], [problem.a, problem.b]
-    majors = context.config.required_layout(problem)
+    repacks, operands = [], _operands(problem)
+    majors = _majors(problem, context.config)
     for side, needs_copy in enumerate(_needs_copies(problem, context.config)):
         if needs_copy:
             source = operands[side]
             repacks.append(Repack.of(source, majors[side] == "k", problem.batch, context.workspace))
             operands[side] = repacks[-1].copy._replace(scale=source.scale)
-    copied = problem._replace(a=operands[0], b=operands[1])
-    return launches(repacks, context) + rest(copied, context)
+    copied = problem._replace(**dict(zip(("a", "b", "gate"), operands, strict=False)))
+    return launches(repacks[:2], context) + launches(repacks[2:], context) + rest(copied, context)
 
 
 def launches(repacks: list[Repack], context: Context) -> list[Launch]:
@@ -71,7 +71,17 @@ def _needs_copies(problem: Problem, config: Config) -> list[bool]:
     def needs_copy(operand: Operand, major: str) -> bool:
         return not config.can_read(operand) or operand.is_row_major != (major == "k")
 
-    return list(map(needs_copy, (problem.a, problem.b), config.required_layout(problem)))
+    return list(map(needs_copy, _operands(problem), _majors(problem, config)))
+
+
+def _operands(problem: Problem) -> list[Operand]:
+    return [problem.a, problem.b, problem.gate] if problem.gate else [problem.a, problem.b]
+
+
+def _majors(problem: Problem, config: Config) -> str:
+    """The gate takes B's."""
+    layout = config.required_layout(problem)
+    return layout + layout[1]
 
 
 def _launch(repacks: list[Repack], context: Context) -> Launch:

@@ -68,6 +68,14 @@ class Problem(NamedTuple):
 
         return self.map(changed, self.batch)
 
+    @property
+    def factors(self) -> list[Operand]:
+        """What the main loop reads."""
+        return [self.a, self.b, self.gate] if self.gate else [self.a, self.b]
+
+    def with_factors(self, factors: list[Operand]) -> "Problem":
+        return self._replace(a=factors[0], b=factors[1], gate=factors[2] if self.gate else None)
+
     def plain_product(self, a: Operand, b: Operand, c: Operand) -> "Problem":
         """Of these operands, with no epilogue."""
         a, b = a._replace(scale=None), b._replace(scale=None)

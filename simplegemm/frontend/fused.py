@@ -91,7 +91,7 @@ def result_types(tensors: Tensors, out_dtype: object, program: Program | None) -
 def _describe_one(tensors: Tensors, options: Options) -> Problem:
     terms = options._asdict()
     del terms["config"], terms["program"]
-    plain = {name: tensor for name, tensor in tensors.items() if name in ROLES}
+    plain: dict = {name: tensor for name, tensor in tensors.items() if name in ROLES}
     for name in ("gate_bias", "scale_gate"):
         if name in tensors and "gate" not in tensors:
             raise ValueError(f"{name} is given but gate is None; pass the gate's weight too")
@@ -106,9 +106,9 @@ def _describe_one(tensors: Tensors, options: Options) -> Problem:
     new = [torch.empty(shape, dtype=each.torch, device="meta") for each in others]
     epilogue = problem.epilogue._replace(
         program=program,
-        arrays=tuple(_input(name, tensors[name], shape) for name in given),
+        arrays=tuple(_input(name, tensors[name], problem) for name in given),
         outputs=tuple(
-            describe_operand(name, each, shape[-2:], batch)
+            describe_operand(name, each, problem.c.shape, batch)
             for name, each in zip(OUTPUTS, new, strict=False)
         ),
     )
@@ -116,7 +116,8 @@ def _describe_one(tensors: Tensors, options: Options) -> Problem:
     return _with_gate(problem, tensors) if "gate" in tensors else problem
 
 
-def _input(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Operand:
+def _input(name: str, tensor: Tensor, problem: Problem) -> Operand:
+    shape = (*problem.batch, *problem.c.shape)
     if tensor.dtype == torch.bool:
         tensor = tensor.view(torch.int8)
     if tensor.dtype not in dtypes.BY_TORCH or tensor.is_complex():
@@ -127,7 +128,7 @@ def _input(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Operand:
         fits = False
     if not fits:
         raise ValueError(f"{name} has shape {tuple(tensor.shape)}; it must broadcast to {shape}")
-    return describe_operand(name, torch.atleast_2d(tensor.detach()), shape[-2:], shape[:-2])
+    return describe_operand(name, torch.atleast_2d(tensor.detach()), problem.c.shape, problem.batch)
 
 
 def _with_gate(problem: Problem, tensors: Tensors) -> Problem:

@@ -95,7 +95,7 @@ def describe(
         "A": describe_operand("A", A, (m, k), batch),
         "B": describe_operand("B", B, (n, k), batch),
     }
-    inputs = {}
+    inputs: dict = {}
     for name, vector in given.items():
         if side := ROLES[name].scales:
             scale = describe_scale(name, vector, sides[side].shape, batch)

@@ -79,9 +79,9 @@ def _values(
     output = wide if program else problem.c.dtype.torch
 
     def multiply(given: Tensors) -> Tensor:
-        own = {name: each for name, each in given.items() if name in ROLES and name != "C"}
+        own: dict = {name: each for name, each in given.items() if name in ROLES and name != "C"}
         own |= {"C": given["C"].to(output, copy=True)} if problem.reads_c else {}
-        terms = {"activation": problem.activation, "precision": problem.precision or None}
+        terms: dict = {"activation": problem.activation, "precision": problem.precision or None}
         terms |= {"reads_product": problem.k > 0, "reads_c": problem.reads_c}
         terms |= {"out_dtype": output, "batch_invariant": problem.batch_invariant}
         return product(operands.describe(**own, **terms), own, *scalars)
@@ -101,7 +101,7 @@ def _operation(name: str, first: Tensor, *others: Tensor) -> Tensor:
     if name in ACTIVATIONS:
         return reference.ACTIVATIONS[name](first)
     if name == "where":
-        return torch.where(first != 0, *others)
+        return torch.where(first != 0, others[0], others[1])
     if dtype := CASTS.get(name):
         if dtype.size == 1:  # these saturate, as the GPU's conversions do
             limits = (torch.iinfo if dtype == dtypes.INT8 else torch.finfo)(dtype.torch)

@@ -21,7 +21,7 @@ def find_tile(
 
     The host launches for the most tiles that any ends could need. Work past the last has no steps.
     """
-    origin = [0, 0, 0]
+    origin: list = [0, 0, 0]
     if axis is None:
         return work, locate(schedule, work.tile), origin
     (ends,) = all_ends

@@ -27,10 +27,8 @@ def gemm_launch(problem: Problem, aligned_c: Operand, context: Context) -> Launc
     layout = problem.layout
     ends: tuple = ()
     if groups := problem.groups:
-        size = getattr(problem, groups.axis)
-        ends = (
-            records.GroupEnds(records.address("groups", 0), groups.stride, *problem.batch, size),
-        )
+        start, size = records.address("groups", 0), getattr(problem, groups.axis)
+        ends = (records.GroupEnds(start, Wide(groups.stride), problem.batch[0], size),)
         schedule, policies = make_grouped_schedule(problem, config, device), (False,) * 3
         problem, aligned_c = as_kernel_sees(problem), right_aligned(aligned_c, "mn", problem)
     else:

@@ -41,7 +41,8 @@ class Launch:
             from ..jit.driver import Parameters
 
             record = Parameters(self.arguments, self.spec)
-        places = _open_places(type(self.arguments), self.spec)
+        kind: type = type(self.arguments)
+        places = _open_places(kind, self.spec)
         pick = itemgetter(*[words[at] % 2**BUFFER_BITS for at in places])
 
         def launch(addresses: list[int], alpha: complex, beta: complex, stream: int) -> None:

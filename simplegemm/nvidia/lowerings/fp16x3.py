@@ -42,7 +42,7 @@ def _halved(problem: Problem, workspace: Workspace) -> tuple[Problem, list[Halvi
     if 2 * problem.k > MAX_SIZE:
         raise ValueError(f"K is too long for precision='fp16x3'; the limit is {MAX_SIZE // 2:,}")
     halvings = []
-    for source in filter(None, (problem.a, problem.b, problem.gate)):
+    for source in problem.factors:
         stored = (stored_batch(each, problem.batch) for each in (source, source.scale or source))
         batch, rows = tuple(map(max, *stored)), source.shape[0]
         shape = (rows, 2 * round_up(problem.k, HALVES_GROUP))
@@ -50,8 +50,7 @@ def _halved(problem: Problem, workspace: Workspace) -> tuple[Problem, list[Halvi
         scales = workspace.matrix(FP32, (rows, 1), batch, row_major=False)
         scales = scales._replace(shape=shape, strides=(1, 0))
         halvings.append(Halving(source, halves._replace(scale=scales), scales, batch))
-    halved = zip(("a", "b", "gate"), (each.halves for each in halvings), strict=False)
-    return problem._replace(**dict(halved)), halvings
+    return problem.with_factors([each.halves for each in halvings]), halvings
 
 
 def _launch(halving: Halving, context: Context) -> Launch:

@@ -40,14 +40,14 @@ def applies(problem: Problem, config: Config) -> bool:
 
 
 def lower(problem: Problem, context: Context, rest: Rest) -> list[Launch]:
-    repacks, operands = [], _operands(problem)
+    repacks, operands = [], problem.factors
     majors = _majors(problem, context.config)
     for side, needs_copy in enumerate(_needs_copies(problem, context.config)):
         if needs_copy:
             source = operands[side]
             repacks.append(Repack.of(source, majors[side] == "k", problem.batch, context.workspace))
             operands[side] = repacks[-1].copy._replace(scale=source.scale)
-    copied = problem._replace(**dict(zip(("a", "b", "gate"), operands, strict=False)))
+    copied = problem.with_factors(operands)
     return launches(repacks[:2], context) + launches(repacks[2:], context) + rest(copied, context)
 
 
@@ -71,11 +71,7 @@ def _needs_copies(problem: Problem, config: Config) -> list[bool]:
     def needs_copy(operand: Operand, major: str) -> bool:
         return not config.can_read(operand) or operand.is_row_major != (major == "k")
 
-    return list(map(needs_copy, _operands(problem), _majors(problem, config)))
-
-
-def _operands(problem: Problem) -> list[Operand]:
-    return [problem.a, problem.b, problem.gate] if problem.gate else [problem.a, problem.b]
+    return list(map(needs_copy, problem.factors, _majors(problem, config)))
 
 
 def _majors(problem: Problem, config: Config) -> str:

@@ -10,6 +10,7 @@ from ..core.dtypes import FP32, FP64
 from ..core.problem import Problem
 from . import gfx
 from .base import Config
+from .direct import Direct
 from .gfx import Gfx90a, Gfx942, Gfx950
 from .simt import Simt
 from .sm75 import Sm75
@@ -19,6 +20,7 @@ from .sm90 import Sm90
 
 __all__ = [
     "Config",
+    "Direct",
     "Gfx90a",
     "Gfx942",
     "Gfx950",
@@ -33,7 +35,7 @@ __all__ = [
 ]
 
 FAMILIES: dict[str, type[Config]] = {
-    family.__name__.lower(): family for family in (Sm75, Sm80, Sm89, Sm90, Simt)
+    family.__name__.lower(): family for family in (Sm75, Sm80, Sm89, Sm90, Simt, Direct)
 }
 FAMILIES |= gfx.BY_TARGET
 

@@ -7,6 +7,7 @@ from ..core.dtypes import DType, Precision
 from ..core.epilogue import Fusion, Terms
 from ..core.operand import VECTOR_BYTES
 from ..core.roles import VECTORS
+from .direct_interface import DirectSpec
 
 STREAM_K_FLAG_BYTES = 2**15
 COPY_THREADS = 256
@@ -134,4 +135,5 @@ class WithPointers:
         return self.spec.turing
 
 
-Spec = GemmSpec | RepackSpec | HalvesSpec | ExpandSpec | CombineSpec | FinishSpec | WithPointers
+PassSpec = RepackSpec | HalvesSpec | ExpandSpec | CombineSpec | FinishSpec
+Spec = GemmSpec | DirectSpec | PassSpec | WithPointers

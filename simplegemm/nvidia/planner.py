@@ -1,7 +1,7 @@
 """Decides which config a problem runs with, and so which launches it needs."""
 
 from .. import selection
-from ..configs import Config, family_of
+from ..configs import Config, Direct, family_of
 from ..core.complex import with_smaller_b
 from ..core.device import Device
 from ..core.groups import typical
@@ -15,6 +15,7 @@ from ..core.rewrite import (
     with_row_major_c,
 )
 from ..core.workspace import Workspace
+from ..selection import direct
 from .arguments import finish_launch, untouched
 from .launch import Context, Launch
 from .lowerings import lower, product_of
@@ -48,6 +49,8 @@ def make_plan(problem: Problem, device: Device, config: Config | None) -> Plan:
         return Plan(problem, device.name, None, "C is empty")
     inner, host_loop = simplified(problem)
     product = weighed(inner)
+    if direct.is_chosen(inner, product, device, config):
+        product, config = inner, config or Direct()
     if problem.k == 0:
         family = family_of(device) if config is None else type(config)()
         family = selection.candidates(product, device, family)[0]  # refuses as at any other K

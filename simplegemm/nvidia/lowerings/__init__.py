@@ -10,10 +10,10 @@ from ...core.problem import Problem
 from ..arguments import gemm_launch
 from ..launch import Context, Launch
 from . import complex as complex_
-from . import fp16x3, repack, split_k
+from . import direct, fp16x3, repack, split_k
 
 BEFORE_SELECTION = (complex_, fp16x3)
-LOWERINGS = (*BEFORE_SELECTION, repack, split_k)
+LOWERINGS = (direct, *BEFORE_SELECTION, repack, split_k)
 
 
 def product_of(problem: Problem) -> Problem:

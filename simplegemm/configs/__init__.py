@@ -8,7 +8,7 @@ import torch
 from ..core.device import AmdDevice, Device, describe
 from ..core.dtypes import FP32, FP64
 from ..core.problem import Problem
-from . import gfx
+from . import gfx, weight_only
 from .base import Config
 from .direct import Direct
 from .gfx import Gfx90a, Gfx942, Gfx950
@@ -17,6 +17,7 @@ from .sm75 import Sm75
 from .sm80 import Sm80
 from .sm89 import Sm89
 from .sm90 import Sm90
+from .weight_only import WeightOnly
 
 __all__ = [
     "Config",
@@ -29,13 +30,14 @@ __all__ = [
     "Sm80",
     "Sm89",
     "Sm90",
+    "WeightOnly",
     "for_device",
     "kernel_family",
     "parse",
 ]
 
 FAMILIES: dict[str, type[Config]] = {
-    family.__name__.lower(): family for family in (Sm75, Sm80, Sm89, Sm90, Simt, Direct)
+    family.__name__.lower(): family for family in (Sm75, Sm80, Sm89, Sm90, Simt, Direct, WeightOnly)
 }
 FAMILIES |= gfx.BY_TARGET
 
@@ -65,7 +67,7 @@ def kernel_family(config: Config, problem: Problem) -> Config:
     elif isinstance(config, Sm90) and (dtype == FP64 or (dtype == FP32 and is_cut_along_k)):
         family = Sm80()  # wgmma has no fp64, and reads fp32 only along K
     else:
-        return config
+        return weight_only.in_place_of(config, problem)
     if foreign := sorted(config.fixed.keys() - {field.name for field in fields(family)}):
         raise ValueError(
             f"config {config} cannot run {problem}: {dtype} runs on the {type(family).__name__} "

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from .dtypes import DType
+from .packing import Packing
 from .roles import WORKSPACE
 
 VECTOR_BYTES = 16  # the widest load, and the alignment that TMA needs
@@ -21,6 +22,7 @@ class Operand(NamedTuple):
     offset: int = 0  # bytes from the buffer's address
     conjugated: bool = False  # the values are the conjugates of what memory holds
     scale: "Operand | None" = None  # a factor for each element, so its stride along K is 0
+    packing: Packing | None = None  # of a quantized weight. The rest describes it as dequantized.
 
     @property
     def transposed(self) -> "Operand":

@@ -191,6 +191,7 @@ class Problem(NamedTuple):
         batch = "".join(f"{size} x " for size in self.batch)
         extras = ["beta"] * self.reads_c + [*self.epilogue.inputs] + ["scales"] * self.is_scaled
         extras += [word for word in (self.activation, self.precision) if word]
+        extras += [f"B is {self.b.packing}"] if self.b.packing else []
         extras += ["gate"] * bool(self.gate)
         extras += [f"epilogue `{self.epilogue.program}`"] * bool(self.epilogue.program)
         extras += [f"groups along {self.groups.axis.upper()}"] if self.groups else []

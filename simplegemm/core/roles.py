@@ -24,9 +24,12 @@ GATE = {"gate": "B", "gate_bias": "bias", "scale_gate": "scale_b"}
 # The arrays of `epilogue_args`, and the results that an epilogue returns after C.
 INPUTS = tuple(f"array {place} of epilogue_args" for place in range(1, 9))
 OUTPUTS = tuple(f"result {place}" for place in range(2, 5))
+# What a quantized weight has beside its codes, which take the weight's own place.
+PACKED_PARTS = ("scales", "zeros", "permutation")
+PACKED = tuple(f"{part} of {weight}" for weight in ("B", "gate") for part in PACKED_PARTS)
 
 # A plain call passes only the roles. The numbers of `epilogue_args` follow the last address.
-ARRAYS = (*ROLES, *GATE, "groups", *INPUTS)
+ARRAYS = (*ROLES, *GATE, "groups", *INPUTS, *PACKED)
 WORKSPACE = "workspace"
 BUFFERS = (*ARRAYS, *OUTPUTS, WORKSPACE)
 

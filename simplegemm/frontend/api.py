@@ -10,7 +10,8 @@ from torch.compiler import is_dynamo_compiling
 from ..configs import Config
 from ..core.plans import Plan
 from ..core.private_torch import runs_while_tracing
-from . import calls, custom_op, eager, tracing
+from ..quantized import Quantized
+from . import calls, custom_op, eager, packed, tracing
 from .calls import forget_plans, make_plan
 from .operands import Options, check_scalar
 
@@ -51,7 +52,8 @@ def gemm(
     With `gate`, a second weight like B, the activation goes to `A @ gate.T + gate_bias`, and that
     multiplies the rest. `epilogue(x, *epilogue_args)`, in torch's elementwise operations, comes
     before the one rounding; if it returns a tuple, so does `gemm`. `groups` holds the ends of G
-    ranges of A's rows, each of which meets one matrix of a G x N x K weight.
+    ranges of A's rows, each of which meets one matrix of a G x N x K weight. B and `gate` may
+    be `Quantized`.
     """
     arrays: tuple = (A, B, C, bias, scale_a, scale_b)  # in the order of `roles.ARRAYS`
     alpha = float(alpha) if type(alpha) is int else check_scalar("alpha", alpha)
@@ -65,8 +67,11 @@ def gemm(
         arrays, numbers, activation, program = _fuse(
             arrays, more, activation, epilogue, epilogue_args
         )
-    reads, reads_c = alpha != 0, beta != 0
-    options = (reads, reads_c, activation, out_dtype, precision, config, batch_invariant, program)
+    weight = None
+    if type(B) is Quantized or type(gate) is Quantized:
+        arrays, weight = packed.spread(arrays)
+    terms = (activation, out_dtype, precision, config, batch_invariant, program, weight)
+    options = (alpha != 0, beta != 0, *terms)
     if is_grad_enabled():
         for array in arrays:
             if array is not None and getattr(array, "requires_grad", False):
@@ -106,7 +111,8 @@ def plan(
     alpha, beta = check_scalar("alpha", alpha), check_scalar("beta", beta)
     arrays, more = (A, B, C, bias, scale_a, scale_b), (gate, gate_bias, scale_gate, groups)
     every, _, activation, program = _fuse(arrays, more, activation, epilogue, epilogue_args)
-    terms = (activation, out_dtype, precision, config, batch_invariant, program)
+    every, weight = packed.spread(every) if Quantized in (type(B), type(gate)) else (every, None)
+    terms = (activation, out_dtype, precision, config, batch_invariant, program, weight)
     return eager.plan(every, alpha, beta, Options(alpha != 0, beta != 0, *terms))
 
 

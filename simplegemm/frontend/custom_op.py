@@ -15,7 +15,7 @@ from .. import configs
 from ..core import private_torch
 from ..core.program import Program
 from ..core.roles import ARRAYS, ROLES, VECTORS
-from . import calls, eager, fused, operands
+from . import calls, eager, fused, operands, packed
 from .operands import Options
 from .schema import FUSED_GEMM, GEMM, GEMM_INTO, INTO_NAMES, NAMES, library
 
@@ -79,7 +79,8 @@ def _run_fused(
     a: Tensor, b: Tensor, others: list, numbers: list, alpha: Any, beta: Any, *terms: Any
 ) -> list[Tensor]:
     options = Options(alpha != 0, beta != 0, *terms)
-    options = options._replace(config=options.config and _parse(options.config))
+    config, weight = options.config and _parse(options.config), options.weight
+    options = options._replace(config=config, weight=weight and tuple(weight))
     c = None if others[0] is None else others[0].clone(memory_format=torch.contiguous_format)
     scalars = float(alpha), float(beta)
     results = _launch((a, b, c, *others[1:]), *scalars, options, list(map(float, numbers)))
@@ -116,6 +117,7 @@ def _new_c(a: Tensor, b: Tensor, *others: Any) -> Tensor:
 @torch.library.register_fake("simplegemm::fused_gemm", lib=library)
 def _new_results(a: Tensor, b: Tensor, others: list, numbers: list, *terms: Any) -> list[Tensor]:
     options = Options(*terms)  # alpha and beta stand in for the first two, which are not used
+    b = packed.stand_in(a, b, options.weight) if options.weight else b
     tensors = {name: x for name, x in zip(ARRAYS, (a, b, *others), strict=False) if x is not None}
     program = Program(options.program) if options.program else None
     operands.check_shapes(a, b)

@@ -10,7 +10,7 @@ import torch
 from ..core.plans import Plan
 from ..core.problem import Problem
 from ..core.roles import ARRAYS, ROLES
-from . import calls, fused, operands, reference, unfused
+from . import calls, fused, operands, packed, reference, unfused
 from .arrays import Tensors, as_tensors, as_uploaded, check_result_type, deliver, upload
 from .operands import Options
 from .overlap import check_no_overlap
@@ -24,7 +24,14 @@ def run(
     check_result_type(arrays[0], arrays[2], problem.c.dtype)
     for output in problem.epilogue.outputs:
         check_result_type(arrays[0], None, output.dtype)
-    if not (tensors["A"].is_cuda or torch.cuda.is_available()):
+    has_gpu = tensors["A"].is_cuda or torch.cuda.is_available()
+    if options.weight and (torch.version.hip or not has_gpu):
+        tensors, options = (
+            packed.dequantized(tensors, options.weight),
+            options._replace(weight=None),
+        )
+        problem = checked(tensors, alpha, beta, options)
+    if not has_gpu:
         result = unfused.gemm(problem, tensors, alpha, beta, numbers, reference.gemm)
     else:
         on_gpu = tensors
@@ -68,7 +75,7 @@ def plan(arrays: tuple, alpha: complex, beta: complex, options: Options) -> Plan
 def checked(tensors: Tensors, alpha: complex, beta: complex, options: Options) -> Problem:
     operands.check_config(options.config)
     operands.check_placement(tensors)
-    problem = fused.describe(tensors, options)
+    problem = (packed if options.weight else fused).describe(tensors, options)
     operands.check_coefficients(problem.c.dtype, alpha, beta)
     check_no_overlap(tensors)
     return problem

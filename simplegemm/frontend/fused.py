@@ -90,7 +90,7 @@ def result_types(tensors: Tensors, out_dtype: object, program: Program | None) -
 
 def _describe_one(tensors: Tensors, options: Options) -> Problem:
     terms = options._asdict()
-    del terms["config"], terms["program"]
+    del terms["config"], terms["program"], terms["weight"]
     plain: dict = {name: tensor for name, tensor in tensors.items() if name in ROLES}
     for name in ("gate_bias", "scale_gate"):
         if name in tensors and "gate" not in tensors:

@@ -31,6 +31,7 @@ class Options(NamedTuple):
     config: Any
     batch_invariant: Any
     program: str | None = None  # which holds the activation, if there is one
+    weight: tuple[int, ...] | None = None  # of a Quantized B, as `packed.spread` gives it
 
 
 def check_scalar(name: str, value: Any) -> float | complex:

@@ -24,7 +24,7 @@ library.define(f"gemm_into(Tensor(c!) c, {_OF_GEMM_INTO}) -> ()")
 library.define(
     "fused_gemm(Tensor a, Tensor b, Tensor?[] others, Scalar[] numbers, Scalar alpha, Scalar beta, "
     "str? activation, ScalarType? out_dtype, str? precision, str? config, bool batch_invariant, "
-    "str? program) -> Tensor[]"
+    "str? program, SymInt[]? weight) -> Tensor[]"
 )
 
 FUSED_GEMM = torch.ops.simplegemm.fused_gemm.default

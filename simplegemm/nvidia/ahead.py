@@ -46,7 +46,8 @@ def likely_specs(problem: Problem, device: Device, config: Config | None) -> Ite
     forward = [_resized(problem, m, *layer) for layer in layers]
     forward += [_resized(problem, rows, n, k) for rows in ROWS]
     yield from _by_frequency(forward, device, config)
-    if m >= MIN_TRAINING_ROWS and problem.layout == "kk" and problem.a.dtype == problem.c.dtype:
+    may_train = m >= MIN_TRAINING_ROWS and not problem.b.packing
+    if may_train and problem.layout == "kk" and problem.a.dtype == problem.c.dtype:
         plain = problem._replace(epilogue=Epilogue(Scalar.ALPHA))
         of_inputs = [_resized(plain, m, *layer, "kn") for layer in layers]
         of_weights = [_resized(plain, *layer, m, "mn") for layer in layers]

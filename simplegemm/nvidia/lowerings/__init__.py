@@ -7,13 +7,14 @@ changes what is multiplied comes before selection, and also has `product(problem
 from functools import partial
 
 from ...core.problem import Problem
+from .. import weight_only
 from ..arguments import gemm_launch
 from ..launch import Context, Launch
 from . import complex as complex_
-from . import direct, fp16x3, repack, split_k
+from . import dequantize, direct, fp16x3, permute, repack, split_k
 
 BEFORE_SELECTION = (complex_, fp16x3)
-LOWERINGS = (direct, *BEFORE_SELECTION, repack, split_k)
+LOWERINGS = (direct, *BEFORE_SELECTION, permute, dequantize, repack, split_k)
 
 
 def product_of(problem: Problem) -> Problem:
@@ -28,5 +29,7 @@ def lower(problem: Problem, context: Context, first: int = 0) -> list[Launch]:
     for index, lowering in enumerate(LOWERINGS[first:], first + 1):
         if lowering.applies(problem, context.config):
             return lowering.lower(problem, context, partial(lower, first=index))
+    if problem.b.packing:
+        return [weight_only.launch(problem, context)]
     aligned_c, copies = repack.aligned_c(problem, context)
     return [*copies, gemm_launch(problem, aligned_c, context)]

@@ -1,0 +1,1 @@
+"""The kernels of `precision="ozaki"`. `core.ozaki` explains the scheme."""

@@ -1,0 +1,91 @@
+"""The int8 kernels, with an epilogue that reduces each sum to a byte.
+
+The first batch index says which modulus a matrix belongs to. Each run of 16 columns is stored
+as the tensor cores leave it: word t has columns 2t, 2t + 1, 2t + 8 and 2t + 9.
+"""
+
+from copy import copy
+from typing import Any, NamedTuple
+
+import cutlass
+from cutlass import Int8, Int16, Int32, cute
+
+from ...core.ozaki import MODULI
+from ..common import element, pointer, vector_at
+from ..epilogue import EpilogueParams
+from ..interface import GemmSpec
+from ..mma.kernel import MmaKernel
+from ..wgmma.loads import swizzled_layout
+from ..wgmma.persistent import PersistentKernel
+from ..wgmma.store import ChunkStore, Corner
+from .instructions import low_bytes
+
+RECIPROCAL_BITS = 38
+
+
+class Modulus(NamedTuple):
+    negated: Int32
+    reciprocal: Int32  # rounded up
+
+
+def modulus_of(index: Int32) -> Modulus:
+    negated = reciprocal = Int32(0)
+    for place, each in enumerate(MODULI):
+        negated = cutlass.select_(index == place, -each, negated)
+        reciprocal = cutlass.select_(index == place, -(-(2**RECIPROCAL_BITS) // each), reciprocal)
+    return Modulus(Int32(negated), Int32(reciprocal))
+
+
+def reduced(total: Int32, modulus: Modulus) -> Int32:
+    """For a sum within 2^30. A negative multiple of an odd modulus gives the modulus, not 0."""
+    quotient = cute.arch.mul_hi(total, modulus.reciprocal) >> RECIPROCAL_BITS - 32
+    return total + quotient * modulus.negated
+
+
+def reduced_word(sums: list[Int32], modulus: Modulus) -> Int32:
+    return low_bytes([reduced(each, modulus) for each in sums])
+
+
+class ModularChunkStore(ChunkStore):
+    def load_vectors(self, epilogue: EpilogueParams, corner: Corner) -> Any:
+        return modulus_of(corner.batch[0])
+
+    def convert(
+        self, epilogue: Any, acc: cute.Tensor, vectors: Any, chunk: int, rounded: cute.Tensor
+    ) -> None:
+        sums, words = self.part(acc, chunk), cute.recast_tensor(rounded, Int32)
+        for i in range(cute.size(words)):
+            first = 8 * (i // 2) + 2 * (i % 2)  # a cell has two sums for each of two rows
+            words[i] = reduced_word([sums[first + j] for j in (0, 1, 4, 5)], vectors)
+
+    def _to_shared(self, rounded: cute.Tensor, buffer: cute.Tensor) -> None:
+        """As half as many 16-bit numbers, which stmatrix can store."""
+        pairs = copy(self)
+        pairs.shape = _, pairs.width = self.height, self.width // 2
+        swizzle = swizzled_layout(Int16, (*pairs.shape, 1), row_major=True).inner
+        start = cute.recast_ptr(buffer.iterator, swizzle, Int16)
+        as_pairs = cute.make_tensor(start, cute.recast_layout(16, 8, buffer.layout))
+        ChunkStore._to_shared(pairs, cute.recast_tensor(rounded, Int16), as_pairs)
+
+
+class ModularPersistentKernel(PersistentKernel):
+    def __init__(self, spec: GemmSpec, capability: tuple[int, int]) -> None:
+        super().__init__(spec, capability)
+        self.chunks = ModularChunkStore(spec.config, spec)
+
+
+class ModularMmaKernel(MmaKernel):
+    @cute.jit
+    def store_sums(
+        self, epilogue: Any, acc: cute.Tensor, scratch: cute.Pointer, corner: tuple, batch: tuple
+    ) -> None:
+        """`acc` is (2, cells down, cells across). Words go straight to memory."""
+        lane, modulus, shape = cute.arch.lane_idx(), modulus_of(batch[0]), epilogue.shape
+        for down in cutlass.range_constexpr(cute.size(acc, [1])):
+            row, left = corner[0] + 8 * down + (lane >> 2), corner[1] + 4 * (lane & 3)
+            start = element(Int8, epilogue.arguments.c, row, left, batch).toint()
+            for across in cutlass.range_constexpr(0, cute.size(acc, [2]), 2):
+                sums = [acc[i % 2, down, across + i // 2] for i in range(4)]
+                word = reduced_word(sums, modulus)
+                if (row < shape.rows) & (left + 8 * across < shape.columns):
+                    vector_at(pointer(Int32, start + 8 * across), 1)[0] = word

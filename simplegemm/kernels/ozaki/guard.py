@@ -43,7 +43,7 @@ class _Guarded(Kernel):
         at, shape = locate(product.schedule, cute.arch.block_idx()[0]), product.epilogue.shape
         self.wait_for_prior_grid()
         if is_refused(arguments.guard, shape, at.m * tile_m, at.n * tile_n, at.batch0):
-            self.multiply_tile(product)
+            self.run_block(product)
 
 
 class GuardedMmaKernel(_Guarded, MmaKernel):

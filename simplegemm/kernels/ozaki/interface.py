@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..interface import GemmSpec
+from ..interface import FinishSpec, GemmSpec
 from ..records import Divisor, EpilogueArguments, GemmArguments, Shape, View
 
 THREADS = 256
@@ -21,9 +21,7 @@ class ResiduesSpec:
     kernel_class = "ozaki.residues.ResiduesKernel"
 
 
-@dataclass(frozen=True)
-class RebuildSpec:
-    turing: bool = False
+class RebuildSpec(FinishSpec):
     kernel_class = "ozaki.rebuild.RebuildKernel"
 
 

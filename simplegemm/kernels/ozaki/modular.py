@@ -51,12 +51,19 @@ class ModularChunkStore(ChunkStore):
         return modulus_of(corner.batch[0])
 
     def convert(
-        self, epilogue: Any, acc: cute.Tensor, vectors: Any, chunk: int, rounded: cute.Tensor
-    ) -> None:
+        self,
+        epilogue: Any,
+        corner: Corner,
+        acc: cute.Tensor,
+        vectors: Any,
+        chunk: int,
+        rounded: cute.Tensor,
+    ) -> list[cute.Tensor]:
         sums, words = self.part(acc, chunk), cute.recast_tensor(rounded, Int32)
         for i in range(cute.size(words)):
             first = 8 * (i // 2) + 2 * (i % 2)  # a cell has two sums for each of two rows
             words[i] = reduced_word([sums[first + j] for j in (0, 1, 4, 5)], vectors)
+        return [rounded]
 
     def _to_shared(self, rounded: cute.Tensor, buffer: cute.Tensor) -> None:
         """As half as many 16-bit numbers, which stmatrix can store."""
@@ -77,7 +84,13 @@ class ModularPersistentKernel(PersistentKernel):
 class ModularMmaKernel(MmaKernel):
     @cute.jit
     def store_sums(
-        self, epilogue: Any, acc: cute.Tensor, scratch: cute.Pointer, corner: tuple, batch: tuple
+        self,
+        epilogue: Any,
+        acc: cute.Tensor,
+        scratch: cute.Pointer,
+        corner: tuple,
+        batch: tuple,
+        gate_run: cutlass.Constexpr,
     ) -> None:
         """`acc` is (2, cells down, cells across). Words go straight to memory."""
         lane, modulus, shape = cute.arch.lane_idx(), modulus_of(batch[0]), epilogue.shape

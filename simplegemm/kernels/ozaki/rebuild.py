@@ -7,7 +7,6 @@ GeForce card have little to do.
 import cutlass
 from cutlass import Float64, Int8, Int32, Int64, Uint64, cute
 
-from ...core.dtypes import FP64
 from ...core.ozaki import MODULI, PRODUCT, WEIGHTS
 from ..base import Kernel
 from ..common import divide, element, pointer, vector_at
@@ -31,7 +30,10 @@ class RebuildKernel(Kernel):
 
     @cute.kernel
     def kernel(self, arguments: RebuildArguments) -> None:
-        epilogue, guard = make_epilogue(FP64, arguments.epilogue), arguments.guard
+        epilogue, guard = (
+            make_epilogue(self.spec.c, arguments.epilogue, self.spec.fusion),
+            arguments.guard,
+        )
         shape, (warp, lane) = epilogue.shape, divide(cute.arch.thread_idx()[0], 32)
         rest, across = divide(cute.arch.block_idx()[0], arguments.across)
         matrix, down = divide(rest, arguments.down)

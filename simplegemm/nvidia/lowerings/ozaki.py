@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...configs import Config, kernel_family
+from ...configs import Config, Direct, kernel_family
 from ...core.complex import real_product
 from ...core.device import Device
 from ...core.dtypes import INT8, INT32, Precision
@@ -21,7 +21,7 @@ from ...kernels.ozaki import interface
 from ...kernels.ozaki.interface import COLUMN_GROUP, GUARD_TILE, K_GROUP, THREADS, Guard, RowFacts
 from ...kernels.records import Divisor, Shape, View
 from ...selection.ozaki import blocks_of, why_no_gain
-from ..arguments import epilogue_arguments, gemm_launch
+from ..arguments import gemm_launch
 from ..launch import Context, Launch, Rest
 from . import repack
 
@@ -38,7 +38,7 @@ class Panel(NamedTuple):
 
 
 def applies(problem: Problem, config: Config | None) -> bool:
-    return problem.precision == Precision.OZAKI
+    return problem.precision == "ozaki"
 
 
 def why_not_emulated(problem: Problem, device: Device, config: Config | None) -> str | None:
@@ -49,8 +49,10 @@ def why_not_emulated(problem: Problem, device: Device, config: Config | None) ->
         return "there is nothing to multiply"
     if problem.batch_invariant:
         return "whether a row is emulated would depend on the rows beside it"
-    if problem.activation and problem.k > MAX_K:
-        return f"K would be cut into parts of {MAX_K:,}, and the activation needs the whole sum"
+    if problem.gate or problem.groups or isinstance(config, Direct):
+        return "a gate, groups and the direct kernel are not emulated"
+    if (problem.activation or problem.fusion) and problem.k > MAX_K:
+        return f"K would be cut into parts of {MAX_K:,}, and the epilogue needs the whole sum"
     if problem.a.dtype.is_complex:
         problem = real_product(problem, Workspace(), b_row_major=True)[0]
     return why_no_gain(problem, device) if config is None else None
@@ -96,7 +98,7 @@ def _room_for_residues(source: Operand, batch: tuple[int, ...], workspace: Works
 def _modular(block: Problem, a: Operand, b: Operand, workspace: Workspace) -> Problem:
     batch = (len(MODULI), *block.batch)
     plain = block.plain_product(a, b, workspace.matrix(INT8, (a.shape[0], b.shape[0]), batch))
-    return plain._replace(batch=batch, precision=Precision.NATIVE)
+    return plain._replace(batch=batch)
 
 
 def _panel(
@@ -153,21 +155,21 @@ def _multiply(
         spec=interface.ModularSpec(**vars(launch.spec)),
     )
 
+    aligned = block._replace(a=a.aligned, b=b.aligned, precision=Precision.NATIVE)
+    launch = gemm_launch(aligned, aligned.c, context._replace(config=native))
     guard = Guard(a.facts, b.facts, MAX_SPREAD * block.k << interface.SPREAD_FRACTION_BITS)
     across, down = ceil_div(block.n, GUARD_TILE), ceil_div(block.m, interface.REBUILT_ROWS)
     arguments = interface.RebuildArguments(
         View.of(modular.c),
         guard,
-        epilogue_arguments(block),
+        launch.arguments.epilogue,
         Divisor.of(across),
         Divisor.of(down),
         blocks=across * down * block.batch_count,
     )
-    spec = interface.RebuildSpec(context.config.turing)
+    spec = interface.RebuildSpec(block.a.dtype, block.c.dtype, context.config.turing, block.fusion)
     yield Launch("rebuild C from its residues", spec, context.device.target, arguments)
 
-    aligned = block._replace(a=a.aligned, b=b.aligned, precision=Precision.NATIVE)
-    launch = gemm_launch(aligned, aligned.c, context._replace(config=native))
     yield replace(
         launch,
         description=f"{launch}: native fp64, only for tiles whose rows span too wide a range",

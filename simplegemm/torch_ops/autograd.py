@@ -21,8 +21,8 @@ def matmul(A: Tensor, B: Tensor, *, precision: str | None = None) -> Tensor:
     """
     if isinstance(A, fx.Proxy) or isinstance(B, fx.Proxy):
         return fx.Proxy.__torch_function__(matmul, (), (A, B), {"precision": precision})
-    _check_operands(A=A, B=B)
-    if _has_own_product(A) or _has_own_product(B):
+    check_operands(A=A, B=B)
+    if has_own_product(A) or has_own_product(B):
         return torch.matmul(A, B)
     if not torch.jit.is_tracing() and A.shape[-1] != B.shape[-2 if B.ndim > 1 else 0]:
         raise ValueError(
@@ -42,12 +42,12 @@ def linear(
     """
     if isinstance(x, fx.Proxy) or isinstance(weight, fx.Proxy) or isinstance(bias, fx.Proxy):
         return fx.Proxy.__torch_function__(linear, (), (x, weight, bias), {"precision": precision})
-    _check_operands(x=x, weight=weight)
+    check_operands(x=x, weight=weight)
     if bias is not None and not isinstance(bias, Tensor):
         raise TypeError(f"bias is a {type(bias).__name__}; pass a torch tensor or None")
     if x.layout == torch.jagged and isinstance(x.shape[-1], int) and weight.ndim == 2:
         return _with_values(x, linear(x.values(), weight, bias, precision=precision))
-    if _has_own_product(x) or _has_own_product(weight):
+    if has_own_product(x) or has_own_product(weight):
         return nn.functional.linear(x, weight, bias)
     if not torch.jit.is_tracing():  # It would warn of every test of a size.
         if weight.ndim > 2 or x.shape[-1] != weight.shape[-1]:
@@ -81,7 +81,7 @@ def autocast(tensor: Tensor) -> Tensor:
     return tensor.to(dtype)
 
 
-def _check_operands(**operands: Any) -> None:
+def check_operands(**operands: Any) -> None:
     for name, operand in operands.items():
         if not isinstance(operand, Tensor):
             kind = type(operand).__name__
@@ -90,7 +90,7 @@ def _check_operands(**operands: Any) -> None:
             raise ValueError(f"{name} has no dimensions; pass a vector or a matrix")
 
 
-def _has_own_product(tensor: Tensor) -> bool:
+def has_own_product(tensor: Tensor) -> bool:
     """Whether it is not a dense matrix of numbers: a nested, sparse or quantized one, say."""
     kind = type(tensor)
     if kind is Tensor or kind is nn.Parameter:

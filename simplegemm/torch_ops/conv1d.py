@@ -3,11 +3,13 @@
 from torch import Tensor
 from transformers import pytorch_utils
 
+from . import switched
 from .autograd import autocast, linear
-from .switched import Switched
 
 
-class Conv1D(Switched, pytorch_utils.Conv1D):
+class Conv1D(switched.Switched, pytorch_utils.Conv1D):
     def forward(self, x: Tensor) -> Tensor:
+        if switched.batch_invariant:
+            return super().forward(x)
         # Autocast keeps its copy of a parameter, but not of a view of one.
         return linear(x, autocast(self.weight).t(), self.bias, precision=self.precision)

@@ -1,31 +1,31 @@
 """Switches a model's layers over to our kernels."""
 
 import sys
-from types import MethodType
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from torch import Tensor, nn
+from torch import nn
 
-from .autograd import check_precision, linear
-from .switched import Switched
+from .autograd import check_precision
+from .fusion.finding import fuse_gates
+from .switched import Linear, Switched, change_class
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
-class Linear(Switched, nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias, precision=self.precision)
-
-
-def switch_layers(model: Model, *, precision: str | None = None) -> Model:
+def switch_layers(model: Model, *, fuse: bool = False, precision: str | None = None) -> Model:
     """Make the `nn.Linear` and transformers `Conv1D` layers of `model` call `linear`. Returns it.
 
     Only their class changes, to a subclass, so parameters, hooks and the `state_dict` stay as they
     were. A layer that is already of another subclass is left alone. `precision` is `linear`'s.
+    With `fuse`, gated MLPs and experts run with their gate inside the product; stderr says which.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; pass a torch.nn.Module")
+    if not isinstance(fuse, bool):
+        raise TypeError(f"fuse is {fuse!r}; pass True or False")
     check_precision(precision)
+    if fuse:
+        fuse_gates(model)
     replacements: dict[type, type] = {nn.Linear: Linear}
     if "transformers.pytorch_utils" in sys.modules:
         from .conv1d import Conv1D, pytorch_utils
@@ -33,16 +33,7 @@ def switch_layers(model: Model, *, precision: str | None = None) -> Model:
         replacements[pytorch_utils.Conv1D] = Conv1D
     for layer in model.modules():
         if type(layer) in replacements:
-            _switch(layer, replacements[type(layer)])
+            change_class(layer, replacements[type(layer)])
         if isinstance(layer, Switched):
             layer.precision = precision
     return model
-
-
-def _switch(layer: nn.Module, replacement: Any) -> None:
-    stock_forward = MethodType(type(layer).forward, layer)
-    layer.__class__ = replacement
-    # A wrapper, such as accelerate's, keeps the method that it found in an attribute of the layer.
-    for name, value in vars(layer).items():
-        if isinstance(value, MethodType) and value == stock_forward:
-            vars(layer)[name] = MethodType(replacement.forward, layer)

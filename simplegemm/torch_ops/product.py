@@ -28,9 +28,9 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None, precision: str | None) ->
         a = a.contiguous()
     elif b.ndim > 2 and bias is None and not _is_shared(b) and _has_thin_matrices(b, a):
         return product(b, a, None, precision).transpose(-1, -2).contiguous()
-    if _needs_dispatcher(a, b, bias):
+    if needs_dispatcher(a, b, bias):
         return _call_op(a, b, bias, precision)
-    if _needs_grad(a, b, bias):
+    if needs_grad(a, b, bias):
         return _Product.apply(a, b, bias, precision)
     return _multiply(a, b, bias, precision)
 
@@ -52,7 +52,7 @@ def _is_worth_folding(a: Tensor, b: Tensor) -> bool:
     return not folds and _has_thin_matrices(a, b)
 
 
-def _needs_dispatcher(a: Tensor, b: Tensor, bias: Tensor | None) -> bool:
+def needs_dispatcher(a: Tensor, b: Tensor, bias: Tensor | None) -> bool:
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or forward_ad._current_level >= 0:
         return True
     has_storage = torch._C._has_storage  # A tensor that a transform has wrapped has none.
@@ -60,7 +60,7 @@ def _needs_dispatcher(a: Tensor, b: Tensor, bias: Tensor | None) -> bool:
     return is_wrapped or torch._C._are_functorch_transforms_active()
 
 
-def _needs_grad(a: Tensor, b: Tensor, bias: Tensor | None) -> bool:
+def needs_grad(a: Tensor, b: Tensor, bias: Tensor | None) -> bool:
     wanted = a.requires_grad or b.requires_grad or (bias is not None and bias.requires_grad)
     return wanted and torch.is_grad_enabled()
 
@@ -108,11 +108,11 @@ class _Product(torch.autograd.Function):
 def _save(ctx: Any, a: Tensor, b: Tensor, precision: str | None) -> None:
     needs_a, needs_b, *_ = ctx.needs_input_grad
     ctx.save_for_backward(a if needs_b else None, b if needs_a else None)
-    ctx.layouts = (a.shape, _is_transposed(a)), (b.shape, _is_transposed(b))
+    ctx.layouts = (a.shape, is_transposed(a)), (b.shape, is_transposed(b))
     ctx.precision = precision
 
 
-def _is_transposed(matrix: Tensor) -> bool:
+def is_transposed(matrix: Tensor) -> bool:
     return matrix.stride(-2) == 1 and matrix.stride(-1) != 1
 
 
@@ -166,7 +166,7 @@ def _plain_terms(others: tuple) -> tuple[Tensor | None, str | None] | None:
 
 def _autograd_kernel(a: Tensor, b: Tensor, *others: Any) -> Tensor:
     terms = _plain_terms(others)
-    if terms is not None and _needs_grad(a, b, terms[0]):
+    if terms is not None and needs_grad(a, b, terms[0]):
         # The operands are saved with their tangents, which a Hessian's backward pass reads.
         with (
             torch._functorch.utils.enable_single_level_autograd_function(),

@@ -8,8 +8,9 @@ from functools import cache, partial
 
 import torch
 
+from .. import switched
 from ..autograd import check_precision
-from . import invariant
+from . import grouped, invariant
 from .ledger import LEDGER
 from .operators import OPERATORS
 from .record import Record
@@ -89,6 +90,7 @@ def _switch_to(router: Router | None) -> None:
             _active = None
         if router:
             _active = router, _install(router)
+        switched.batch_invariant = bool(router and router.batch_invariant)
 
 
 def _install(router: Router) -> torch.library.Library:
@@ -101,6 +103,10 @@ def _install(router: Router) -> torch.library.Library:
                 kernel = router.kernel_for(name, _stock_kernel(name))
                 _hide_from_dynamo(kernel)
                 library.impl(name, kernel, DISPATCH_KEY, with_keyset=True, allow_override=True)
+        if _has_kernel("mm"):
+            kernel = grouped.kernel_for(router, _stock_kernel(grouped.NAME))
+            _hide_from_dynamo(kernel)
+            library.impl(grouped.NAME, kernel, DISPATCH_KEY, with_keyset=True, allow_override=True)
         if router.batch_invariant and _has_kernel("mm"):
             for function in (invariant.mv, invariant.linear):
                 _hide_from_dynamo(function)

@@ -106,7 +106,7 @@ def result_shape(arrays: Arrays) -> tuple[int, ...]:
     return (*arrays.a.shape[:-1], arrays.b.shape[-1])
 
 
-def _require(condition: Any, reason: str) -> None:
+def require(condition: Any, reason: str) -> None:
     if not condition:
         raise ValueError(reason)
 
@@ -114,38 +114,38 @@ def _require(condition: Any, reason: str) -> None:
 def _check_matrices(rank: int, arrays: Arrays) -> None:
     a, b, out, *_ = arrays
     agree = a.ndim == b.ndim == rank and (*a.shape[:-2], a.shape[-1]) == b.shape[:-1]
-    _require(agree, "the shapes do not multiply")
+    require(agree, "the shapes do not multiply")
     given = [each for each in arrays if each is not None]
-    _require(all(each.device == a.device for each in given), "the operands' devices differ")
-    _require(not any(any(getattr(each, "names", ())) for each in given), "a dimension has a name")
-    _require(out is None or not out.is_conj(), "the output is a conjugated view")
+    require(all(each.device == a.device for each in given), "the operands' devices differ")
+    require(not any(any(getattr(each, "names", ())) for each in given), "a dimension has a name")
+    require(out is None or not out.is_conj(), "the output is a conjugated view")
 
 
 def _floating_result(rank: int, arrays: Arrays, terms: Terms) -> torch.dtype:
     _check_matrices(rank, arrays)
     a, b, out, addend, *_ = arrays
-    _require(a.dtype == b.dtype and a.dtype in FLOATS, f"the operands are {a.dtype} and {b.dtype}")
+    require(a.dtype == b.dtype and a.dtype in FLOATS, f"the operands are {a.dtype} and {b.dtype}")
     result = terms.out_dtype or a.dtype
     widens = a.dtype in HALVES and result == torch.float32
-    _require(result == a.dtype or widens, f"out_dtype is {result}")
+    require(result == a.dtype or widens, f"out_dtype is {result}")
     if addend is not None:
         shape = result_shape(arrays)
-        _require(addend.dtype in (a.dtype, result), f"the addend is {addend.dtype}")
+        require(addend.dtype in (a.dtype, result), f"the addend is {addend.dtype}")
         sizes = zip(addend.shape[::-1], shape[::-1], strict=False)
         expands = addend.ndim <= rank and all(size in (1, full) for size, full in sizes)
         # With an out_dtype, some releases of PyTorch broadcast the addend and some refuse to.
         must_match = addend is out or terms.out_dtype is not None
-        _require(addend.shape == shape or expands and not must_match, "the addend's shape differs")
+        require(addend.shape == shape or expands and not must_match, "the addend's shape differs")
     return result
 
 
 def _integer_result(arrays: Arrays, terms: Terms) -> torch.dtype:
     _check_matrices(2, arrays)
     a, b, out, *_ = arrays
-    _require(a.dtype == b.dtype == torch.int8, f"the operands are {a.dtype} and {b.dtype}")
-    _require(len(a) > 16 and not any(size % 8 for size in b.shape), "cuBLAS refuses these sizes")
-    _require(out is None or out.is_contiguous(), "the output is not contiguous")
-    _require(out is None or out.shape == result_shape(arrays), "the output's shape differs")
+    require(a.dtype == b.dtype == torch.int8, f"the operands are {a.dtype} and {b.dtype}")
+    require(len(a) > 16 and not any(size % 8 for size in b.shape), "cuBLAS refuses these sizes")
+    require(out is None or out.is_contiguous(), "the output is not contiguous")
+    require(out is None or out.shape == result_shape(arrays), "the output's shape differs")
     return torch.int32
 
 
@@ -154,19 +154,19 @@ def _scaled_result(arrays: Arrays, terms: Terms) -> torch.dtype:
     a, b, out, bias, scale_a, scale_b = arrays
     assert scale_a is not None and scale_b is not None
     is_fp8 = a.dtype in FP8 and b.dtype in FP8 and (a.dtype in E4M3 or b.dtype in E4M3)
-    _require(is_fp8, f"the operands are {a.dtype} and {b.dtype}")
-    _require(not any(size % 16 for size in b.shape), "cuBLAS refuses these sizes")
-    _require(a.stride(1) == b.stride(0) == 1, "cuBLAS refuses this layout")
+    require(is_fp8, f"the operands are {a.dtype} and {b.dtype}")
+    require(not any(size % 16 for size in b.shape), "cuBLAS refuses these sizes")
+    require(a.stride(1) == b.stride(0) == 1, "cuBLAS refuses this layout")
     result = terms.out_dtype or (a if out is None else out).dtype
-    _require(result in (*HALVES, torch.float32), f"the result is {result}")
-    _require(not terms.scales_result, "the result has a scale")
+    require(result in (*HALVES, torch.float32), f"the result is {result}")
+    require(not terms.scales_result, "the result has a scale")
     if scale_a.numel() != 1 or scale_b.numel() != 1:
         shapes = (scale_a.shape, scale_b.shape) == ((len(a), 1), (1, b.shape[1]))
         by_row = shapes and scale_a.is_contiguous() and scale_b.is_contiguous()
-        _require(by_row, "the scales are neither one for each matrix nor one for each row")
+        require(by_row, "the scales are neither one for each matrix nor one for each row")
     if bias is not None:
         is_plain = bias.shape == b.shape[1:] and bias.dtype == result and result in HALVES
-        _require(is_plain, "the bias is not a 16-bit vector of the result's type")
+        require(is_plain, "the bias is not a 16-bit vector of the result's type")
     return result
 
 

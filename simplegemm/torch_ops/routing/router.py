@@ -29,12 +29,12 @@ class Router:
     batch_invariant: bool
     precision: str | None
     record: Record | None = None
-    _remembered: dict[str, dict[tuple, tuple[Route, ...]]] = field(default_factory=dict)
+    remembered: dict[str, dict[tuple, Any]] = field(default_factory=dict)
 
     def kernel_for(self, name: str, stock: Any) -> Callable[..., Tensor]:
         """`stock` is the kernel that this one replaces."""
         read = OPERATORS[name].read
-        remembered = self._remembered.setdefault(name, {})
+        remembered = self.remembered.setdefault(name, {})
 
         def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Tensor:
             arrays, alpha, beta, terms = read(*arguments, **keywords)
@@ -48,10 +48,10 @@ class Router:
                     result, tally = first_call(key, Arrays(*arrays), alpha, beta, Terms(*terms))
             except (TypeError, ValueError) as error:
                 # Not remembered, as the fault may lie in these addresses: `out` is an input, say.
-                result, tally = LEFT_WITH_PYTORCH, _tally_left(name, arrays, error)
+                result, tally = LEFT_WITH_PYTORCH, tally_left(name, arrays, error)
             if result is LEFT_WITH_PYTORCH:
-                if self.batch_invariant and tally.reason != NOTHING_TO_MULTIPLY:
-                    _refuse(stock, keys, arguments, keywords, tally)
+                if self.batch_invariant:
+                    refuse(stock, keys, arguments, keywords, tally)
                 result = stock.call_boxed(keys, *arguments, **keywords)
             tally.calls += 1
             return result
@@ -77,8 +77,8 @@ class Router:
             if not arrays.a.numel() or not arrays.b.numel():
                 raise ValueError(NOTHING_TO_MULTIPLY)
         except ValueError as error:
-            return _to_pytorch(arrays), _tally_left(name, arrays, error)
-        precision, invariant = self._precision(arrays.a.dtype, terms), self.batch_invariant
+            return _to_pytorch(arrays), tally_left(name, arrays, error)
+        precision, invariant = self.precision_for(arrays.a.dtype, terms), self.batch_invariant
         request = routes.translate(arrays, coefficients, terms, result, precision, invariant)
         if self.record:
             self.record.add(request.problem)
@@ -95,7 +95,7 @@ class Router:
                 warnings.warn(f"simplegemm cannot load a kernel: {error}", RuntimeWarning, 1)
         return _to_pytorch(arrays), LEDGER.tally(name, str(request.problem), reason)
 
-    def _precision(self, dtype: torch.dtype, terms: Terms) -> str | None:
+    def precision_for(self, dtype: torch.dtype, terms: Terms) -> str | None:
         if self.precision in dtypes.BY_TORCH[dtype].precisions:
             return self.precision
         if terms.fast_accumulation:
@@ -106,7 +106,7 @@ class Router:
         return "tf32" if is_asked and not is_forbidden else None
 
 
-def _tally_left(name: str, arrays: tuple, error: Exception) -> Tally:
+def tally_left(name: str, arrays: tuple, error: Exception) -> Tally:
     a, b = ("x".join(map(str, each.shape)) for each in arrays[:2])
     return LEDGER.tally(name, f"{a} by {b} {arrays[0].dtype}", str(error))
 
@@ -132,12 +132,14 @@ def _to_pytorch(example: Arrays) -> routes.Attempt:
     return lambda arrays, alpha, beta: LEFT_WITH_PYTORCH if matches(arrays) else None
 
 
-def _refuse(stock: Any, keys: Any, arguments: tuple, keywords: dict, tally: Tally) -> None:
+def refuse(stock: Any, keys: Any, arguments: tuple, keywords: dict, tally: Tally) -> None:
     """Raises PyTorch's own error if the call has one, and writes to none of its tensors."""
 
     def copied(value: Any) -> Any:
         return value.clone() if isinstance(value, Tensor) else value
 
+    if tally.reason == NOTHING_TO_MULTIPLY:
+        return
     stock.call_boxed(keys, *map(copied, arguments), **{k: copied(v) for k, v in keywords.items()})
     raise RuntimeError(
         f"simplegemm cannot run {tally.operator} of {tally.problem}: {tally.reason}. "

@@ -14,6 +14,8 @@ from transformers import (
     GPT2LMHeadModel,
     LlamaConfig,
     LlamaForCausalLM,
+    Qwen3MoeConfig,
+    Qwen3MoeForCausalLM,
 )
 
 DECODE_CONTEXT = 128  # tokens in the cache
@@ -25,6 +27,7 @@ class Workload(NamedTuple):
     layers: int
     inputs: Callable[[Any], dict[str, Any]]  # the model's arguments
     trains: bool = False
+    fuses: bool = False  # the enabled side also has `switch_layers(fuse=True)`
 
 
 def llama(layers: int) -> nn.Module:
@@ -33,6 +36,16 @@ def llama(layers: int) -> nn.Module:
     heads = {"num_attention_heads": 32, "num_key_value_heads": 8}
     return LlamaForCausalLM._from_config(
         LlamaConfig(num_hidden_layers=layers, **sizes, **heads), dtype=torch.bfloat16
+    )
+
+
+def qwen3_moe(layers: int) -> nn.Module:
+    """Qwen3-30B-A3B's sizes."""
+    sizes = {"hidden_size": 2048, "moe_intermediate_size": 768, "vocab_size": 151936}
+    heads = {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128}
+    routing = {"num_experts": 128, "num_experts_per_tok": 8, "norm_topk_prob": True}
+    return Qwen3MoeForCausalLM._from_config(
+        Qwen3MoeConfig(num_hidden_layers=layers, **sizes, **heads, **routing), dtype=torch.bfloat16
     )
 
 
@@ -109,4 +122,8 @@ WORKLOADS = {
     "bert-large": Workload(bert_large, 24, partial(sentences, 16, 512), trains=True),
     "gpt2": Workload(partial(gpt2, 50257), 12, partial(text, 8, 1024), trains=True),
     "gpt2-padded": Workload(partial(gpt2, 50304), 12, partial(text, 8, 1024), trains=True),
+    "moe-prefill": Workload(qwen3_moe, 8, partial(prefill, 4096), fuses=True),
+    **{f"moe-decode-{n}": Workload(qwen3_moe, 8, partial(decode, n), fuses=True) for n in (1, 64)},
+    "moe-train": Workload(qwen3_moe, 4, partial(text, 2, 2048), trains=True, fuses=True),
 }
+WORKLOADS |= {f"{x}-fused": WORKLOADS[x]._replace(fuses=True) for x in ("prefill", "train")}

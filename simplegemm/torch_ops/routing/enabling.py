@@ -3,16 +3,16 @@
 import os
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 
 import torch
 
 from .. import switched
-from ..autograd import check_precision
 from . import grouped, invariant
 from .ledger import LEDGER
 from .operators import OPERATORS
+from .precisions import by_type
 from .record import Record
 from .router import Router
 
@@ -41,23 +41,23 @@ def enable(
     *,
     batch_invariant: bool = False,
     record: str | os.PathLike | None = None,
-    precision: str | None = None,
+    precision: str | Mapping[torch.dtype, str | None] | None = None,
 ) -> Enabled:
     """Run PyTorch's matrix products on our kernels, in every thread, until `disable`.
 
     With `batch_invariant`, a row of a result has the same bits whatever is multiplied beside it.
     `record` names a suite file, to which each new problem is added. `precision` is `gemm`'s, for
-    the types that offer it; None follows PyTorch's own settings.
+    the types that offer it, or a dict of one for each type; None follows PyTorch's own settings.
     """
     if not isinstance(batch_invariant, bool):
         raise TypeError(f"batch_invariant is {batch_invariant!r}; pass True or False")
     if not isinstance(record, str | os.PathLike | None):
         raise TypeError(f"record is {record!r}; pass the path of a CSV file to write, or None")
-    check_precision(precision)
+    precisions = by_type(precision)
     if record is None:
-        router = _shared_router(batch_invariant, precision)
+        router = _shared_router(batch_invariant, precisions)
     else:
-        router = Router(batch_invariant, precision, Record(record))
+        router = Router(batch_invariant, precisions, Record(record))
     with _lock:
         if (before := _active and _active[0]) is None:
             LEDGER.reset()

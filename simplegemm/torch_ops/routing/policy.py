@@ -18,6 +18,8 @@ MANY_ROWS = 2**15
 def why_not(problem: Problem, device: Device) -> str | None:
     if isinstance(device, AmdDevice):  # which `tune` does not serve
         return f"our speed on {device.name} is unmeasured"
+    if problem.precision == "ozaki":  # which was asked for, and which PyTorch's kernels lack
+        return None
     measured = tables.gains_of(device)
     if measured and (gain := measured.get(tables.key(normalize(problem)[0]))) is not None:
         return None if gain > 1 else "`simplegemm tune` found them faster here"

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...core import dtypes
 from ...core.device import describe
 from ...frontend.calls import MAX_CALLS_PER_SHAPE, MAX_REMEMBERED_SHAPES
 from . import policy, routes
 from .ledger import LEDGER, Tally
 from .operators import OPERATORS, Arrays, Terms, result_shape
+from .precisions import ByType, settled
 from .record import Record
 
 FP32_TYPES = frozenset((torch.float32, torch.complex64))
@@ -27,7 +27,7 @@ Route = tuple[routes.Attempt, Tally]
 @dataclass(frozen=True)
 class Router:
     batch_invariant: bool
-    precision: str | None
+    precisions: ByType
     record: Record | None = None
     remembered: dict[str, dict[tuple, Any]] = field(default_factory=dict)
 
@@ -83,6 +83,7 @@ class Router:
         if self.record:
             self.record.add(request.problem)
         device = describe(arrays.a.get_device())
+        request = request._replace(problem=settled(request.problem, device))
         reason = None if invariant else policy.why_not(request.problem, device)
         if reason is None:
             try:
@@ -96,8 +97,8 @@ class Router:
         return _to_pytorch(arrays), LEDGER.tally(name, str(request.problem), reason)
 
     def precision_for(self, dtype: torch.dtype, terms: Terms) -> str | None:
-        if self.precision in dtypes.BY_TORCH[dtype].precisions:
-            return self.precision
+        if name := dict(self.precisions).get(dtype):
+            return name
         if terms.fast_accumulation:
             return "fast"
         # NVIDIA's libraries obey this variable, whatever is asked. Our AMD kernels lack TF32.

@@ -27,8 +27,8 @@ def hopper(name, **changes):
     return Sm90(**(HOPPER | SWAPPED)[name].fixed | changes)
 
 
-def experts(count=len(ENDS), **options):
-    return normal(count, N, K, scale=K**-0.5, **options)
+def experts(**options):
+    return normal(len(ENDS), N, K, scale=K**-0.5, **options)
 
 
 @pytest.mark.parametrize("name", [*UNSWAPPED, *SWAPPED])

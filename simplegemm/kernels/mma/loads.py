@@ -104,8 +104,8 @@ def _interleaved(
     per_pass = pitch * (loads.lines_per_pass // (1 + loads.k_major))
     per_step = depth if loads.k_major else pitch * depth
     first = loads.source[None, 0, 0].layout
-    shape = (first.shape, cute.size(loads.source, [1]), cute.size(loads.source, [2]))
-    layout = cute.make_layout(shape, stride=(first.stride, per_pass, per_step))
+    shape = (first.shape[0], cute.size(loads.source, [1]), cute.size(loads.source, [2]))
+    layout = cute.make_layout(shape, stride=(first.stride[0], per_pass, per_step))
     loads.cursor[0] = start + Int64(step) * per_step * size
     return loads._replace(
         source=cute.make_tensor(pointer(dtype, start, VECTOR_BYTES), layout),

@@ -182,6 +182,8 @@ class PersistentKernel(Kernel):
         index, first = Int32(-self.pingpong), Int32(0)
         if cutlass.const_expr(self.pingpong):
             task = Task(Int32(MAX_SIZE), *[Int32(0)] * (len(Task._fields) - 1))
+            # Its loads of the last row need a group that has one.
+            task = task._replace(batch0=Int32(bool(self.spec.grouped_axis)))
         else:
             task = receive(own.queue, index)
         while task.steps != NO_MORE:

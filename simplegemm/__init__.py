@@ -9,6 +9,7 @@ from .frontend.api import gemm, plan
 from .frontend.released import alias_released_modules
 from .quantized import Quantized, quantize
 from .torch_ops.autograd import linear, matmul
+from .torch_ops.grouped import grouped_mm
 from .torch_ops.layers import switch_layers
 from .torch_ops.routing.enabling import disable, enable, summary
 
@@ -18,6 +19,7 @@ __all__ = [
     "disable",
     "enable",
     "gemm",
+    "grouped_mm",
     "linear",
     "matmul",
     "plan",

@@ -7,6 +7,7 @@ import copy
 import os
 import sys
 from itertools import product
+from unittest import mock
 
 import torch
 from torch import distributed, multiprocessing, nn
@@ -17,6 +18,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.testing import assert_close
 
 from simplegemm import enable, gemm, linear, matmul, switch_layers
+from simplegemm.torch_ops.fusion import gated
 from simplegemm.torch_ops.routing.ledger import LEDGER
 
 
@@ -105,12 +107,39 @@ def train_on_half_of_the_batch(parallelize, mesh):
             assert (own - whole).norm() < 1e-5 * whole.norm()
 
 
+class GatedMlp(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate_proj, self.up_proj = nn.Linear(64, 96), nn.Linear(64, 96)
+        self.down_proj, self.act_fn = nn.Linear(96, 64), nn.SiLU()
+
+    def forward(self, x):
+        return self.down_proj(self.act_fn(self.gate_proj(x)) * self.up_proj(x))
+
+
+def fsdp2_of_fused_mlps(mesh):
+    """The first is fused and then sharded. The last has its block sharded, and is then fused."""
+    stock = nn.Sequential(GatedMlp(), nn.Tanh(), nn.Sequential(GatedMlp())).to(mesh.device_type)
+    ours = copy.deepcopy(stock)
+    switch_layers(ours[0], fuse=True)
+    switch_layers(with_fsdp2(ours, mesh), fuse=True)
+    x = torch.randn(2, 40, 64, device=mesh.device_type)
+    stock(x).square().mean().backward()
+    with mock.patch.object(gated, "_gradients", wraps=gated._gradients) as fused_backward:
+        ours(x[mesh.get_rank()]).square().mean().backward()
+    assert fused_backward.call_count == 2
+    for whole, own in zip(stock.parameters(), ours.parameters(), strict=True):
+        half = whole.grad.chunk(2)[mesh.get_rank()]
+        assert (own.grad.to_local() - half).norm() < 1e-5 * half.norm()
+
+
 def ddp(mesh):
     train_on_half_of_the_batch(with_ddp, mesh)
 
 
 def fsdp2(mesh):
     train_on_half_of_the_batch(with_fsdp2, mesh)
+    fsdp2_of_fused_mlps(mesh)
 
 
 CHECKS = {

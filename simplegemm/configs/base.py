@@ -72,6 +72,12 @@ class Config(ABC):
         """Whether partial sums go to memory, for a second kernel to add."""
         return (self.split_k or 1) > 1
 
+    @property
+    def stores_residues(self) -> bool:
+        """Whether `kernels.ozaki.modular` has a form of it, which reduces each sum to a byte."""
+        has_form = self.kernel_class.endswith((".PersistentKernel", ".MmaKernel"))
+        return has_form and self.blk[1] % 32 == 0 and not self.splits_through_workspace
+
     @cached_property
     def partition(self) -> Partition:
         return Partition(self.blk)
@@ -125,6 +131,8 @@ class Config(ABC):
             return "batch_invariant needs each block to sum the whole of K"
         if (problem.gate or problem.groups) and self.splits_through_workspace:
             return "a gate or groups take no split_k whose partial sums go to memory"
+        if problem.precision == "ozaki" and not self.stores_residues:
+            return "'ozaki' needs a tile N in steps of 32, no cluster_k and no split through memory"
         if self.tile_count(problem) * splits >= 2**30:
             return f"tile {self.tile} cuts the problem into 2^30 pieces or more"
         if not self.splits_through_workspace:

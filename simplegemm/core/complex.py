@@ -65,7 +65,7 @@ def real_product(
 
 
 def in_parts(
-    problem: Problem, multiply: Callable[[Problem, Workspace], Steps]
+    problem: Problem, multiply: Callable[[Problem, Workspace], Steps], more_bytes: int = 0
 ) -> list[tuple[Steps, int]]:
     """What `multiply` gives for each part, and the bytes of workspace that it took.
 
@@ -78,7 +78,7 @@ def in_parts(
     waiting, done = [problem], []
     while waiting:
         steps = multiply(part := waiting.pop(), workspace := Workspace())
-        if workspace.size <= allowance.size + SPARE_WORKSPACE_BYTES:
+        if workspace.size <= allowance.size + SPARE_WORKSPACE_BYTES + more_bytes:
             done.append((steps, workspace.size))
         else:
             waiting += _halves(part)[::-1]

@@ -10,7 +10,8 @@ from cutlass import Int32, cute
 from ..core.dtypes import BIASES, FP32, INT8, DType
 from ..core.epilogue import ACTIVATIONS, Fusion, apply
 from ..core.roles import ROLES, VECTORS
-from .common import element, numeric, offset, pointer, vector_at, window
+from .common import element, numeric, offset, pointer, vector_at
+from .fp8 import convert
 from .operations import activate, operation
 from .records import EpilogueArguments, Shape, View
 
@@ -44,17 +45,13 @@ class EpilogueParams(NamedTuple):
         self, dtype: type[cutlass.Numeric], view: View, places: list, batch: tuple[Int32, Int32]
     ) -> cute.Tensor:
         """An array at each (row, column), widened. Places past C's edge read the edge."""
-        narrow = cute.make_rmem_tensor(-(-len(places) // 4) * 4, dtype)  # fp8 widens in fours
-        for i in range(cute.size(narrow)):
-            row, column = places[min(i, len(places) - 1)]
-            inside = (
-                cutlass.min(row, self.shape.rows - 1),
-                cutlass.min(column, self.shape.columns - 1),
-            )
+        narrow, shape = cute.make_rmem_tensor(len(places), dtype), self.shape
+        for i, (row, column) in enumerate(places):
+            inside = cutlass.min(row, shape.rows - 1), cutlass.min(column, shape.columns - 1)
             narrow[i] = vector_at(element(dtype, view, *inside, batch), 1)[0]
-        values = cute.make_fragment_like(narrow, type(self.alpha))
-        values.store(narrow.load().to(type(self.alpha)))
-        return window(values, 0, len(places))
+        values = cute.make_rmem_tensor(len(places), type(self.alpha))
+        values.store(convert(narrow.load(), type(self.alpha)))
+        return values
 
 
 def make_epilogue(
@@ -109,13 +106,17 @@ def _fma(x: cute.TensorSSA, y: Any, z: Any) -> cute.TensorSSA:
 
 
 def run_program(
-    epilogue: EpilogueParams, x: cute.TensorSSA, gate: cute.TensorSSA | None, arrays: list
+    epilogue: EpilogueParams,
+    x: cute.TensorSSA,
+    gate: cute.TensorSSA | None,
+    arrays: list,
+    convert: Callable,
 ) -> list[cute.TensorSSA]:
     def spread(number: Any) -> cute.TensorSSA:
         return cute.full_like(x, x.dtype(number))
 
     numbers, program = list(map(spread, epilogue.arguments.numbers)), epilogue.fusion().program
-    return program.run(partial(operation, x.dtype), spread, x, gate, arrays, numbers)
+    return program.run(partial(operation, x.dtype, convert), spread, x, gate, arrays, numbers)
 
 
 @cute.jit
@@ -158,12 +159,9 @@ def finish_run(
         options.c.strides.column,
     )
     is_inside, is_whole = row < epilogue.shape.rows, column + length <= columns
-    is_plain = (
-        cutlass.Boolean(False) if cutlass.const_expr(epilogue.fusion) else options.is_plain != 0
-    )
     # The usual case jumps over no code: in a short kernel, each jump waits for instructions.
-    if is_inside & is_whole & is_plain:
-        vector_at(start, length).store(finish_values(epilogue, sums).to(start.dtype))
+    if not epilogue.fusion and is_inside & is_whole & (options.is_plain != 0):
+        vector_at(start, length).store(convert(finish_values(epilogue, sums), start.dtype))
     elif is_inside & (column < columns):
         is_vector, places = (
             (options.c_is_aligned != 0) & is_whole,
@@ -171,14 +169,14 @@ def finish_run(
         )
         terms = _load_terms(epilogue, places, batch)
         c = cute.make_rmem_tensor(length, start.dtype)
-        c.store(cute.full(length, -0.0, type(epilogue.alpha)).to(start.dtype))
+        c.store(convert(cute.full(length, -0.0, type(epilogue.alpha)), start.dtype))
         if options.reads_c != 0:
             if is_vector:
                 c.store(vector_at(start, length).load())
             else:
                 for i in cutlass.range_constexpr(length):
                     c[i] = vector_at(start + cutlass.min(i, columns - 1 - column) * step, 1)[0]
-        old_c = c.load().to(type(epilogue.alpha))
+        old_c = convert(c.load(), type(epilogue.alpha))
         if cutlass.const_expr(epilogue.fusion is None):
             chosen = partial(_activate_by_code, options.activation)
             _store_run(
@@ -206,7 +204,7 @@ def _finish_program(
         gate = finish_values(epilogue, gate_sums, **_load_terms(epilogue.of_gate, places, batch))
     pairs = zip(fusion.arrays, epilogue.arguments.arrays, strict=True)
     arrays = [epilogue.gather(numeric(x), view, places, batch).load() for (x, _), view in pairs]
-    for place, values in enumerate(run_program(epilogue, x, gate, arrays)):
+    for place, values in enumerate(run_program(epilogue, x, gate, arrays, convert)):
         _store_run(epilogue.of_result(place), values, places[0], batch, is_vector)
 
 
@@ -223,7 +221,7 @@ def _store_run(
         epilogue.c + offset(strides, *place, batch),
         cute.make_rmem_tensor(length, epilogue.c.dtype),
     )
-    c.store(values.to(start.dtype))
+    c.store(convert(values, start.dtype))
     if is_vector:
         vector_at(start, length).store(c.load())
     else:

@@ -1,13 +1,13 @@
 """What each kernel is compiled for: its spec. No size is part of one."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from ..configs import Config
 from ..core.dtypes import DType, Precision
 from ..core.epilogue import Fusion, Terms
 from ..core.operand import VECTOR_BYTES
 from ..core.roles import VECTORS
-from .direct_interface import DirectSpec
 
 STREAM_K_FLAG_BYTES = 2**15
 COPY_THREADS = 256
@@ -16,6 +16,18 @@ HALVES_GROUP = 16  # fp16x3: so many high halves, then their residuals, and so o
 HALVES_VECTOR = 4
 FINISH_THREADS = 128
 FINISH_COLUMNS = 4  # that one thread finishes at a time
+
+
+class Spec(Protocol):
+    """It is frozen, and its repr is part of the cache's key."""
+
+    @property
+    def kernel_class(self) -> str:
+        """The kernel's path inside `simplegemm.kernels`."""
+
+    @property
+    def turing(self) -> bool:
+        """Whether it runs from sm_75 PTX."""
 
 
 def epilogue_lengths(fusion: Fusion | None) -> dict[str, int]:
@@ -124,7 +136,7 @@ class FinishSpec:
 class WithPointers:
     """The same kernel, able to find a batch's matrices through an array of pointers."""
 
-    spec: "Spec"
+    spec: Spec
 
     @property
     def kernel_class(self) -> str:
@@ -133,7 +145,3 @@ class WithPointers:
     @property
     def turing(self) -> bool:
         return self.spec.turing
-
-
-PassSpec = RepackSpec | HalvesSpec | ExpandSpec | CombineSpec | FinishSpec
-Spec = GemmSpec | DirectSpec | PassSpec | WithPointers

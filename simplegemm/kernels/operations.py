@@ -45,9 +45,11 @@ def activate(activation: str | None, values: Values) -> Values:
     return elementwise(getattr(activations, activation), values) if activation else values
 
 
-def operation(wide: type[cutlass.Numeric], name: str, *operands: Values) -> Values:
+def operation(
+    wide: type[cutlass.Numeric], convert: Callable, name: str, *operands: Values
+) -> Values:
     """A cast's result keeps its narrow type until a later step reads it."""
-    x, *others = (each.to(wide) for each in operands)
+    x, *others = (convert(each, wide) for each in operands)
     if name in ACTIVATIONS:
         return activate(name, x)
     if name in COMPARISONS:
@@ -55,6 +57,6 @@ def operation(wide: type[cutlass.Numeric], name: str, *operands: Values) -> Valu
     if name in CASTS:
         if (narrow := numeric(CASTS[name])) is Int8:
             x = cute.math.clamp(x, cute.full_like(x, -128), cute.full_like(x, 127))
-        return x.to(narrow)
+        return convert(x, narrow)
     table = EXACT | QUICK if wide is Float32 else EXACT
     return (table.get(name) or getattr(cute.math, name))(x, *others)

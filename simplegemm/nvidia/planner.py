@@ -4,6 +4,7 @@ from .. import selection
 from ..configs import Config, Direct, family_of
 from ..core.complex import with_smaller_b
 from ..core.device import Device
+from ..core.dtypes import Precision
 from ..core.groups import typical
 from ..core.plans import Plan
 from ..core.problem import Problem
@@ -20,6 +21,7 @@ from .arguments import finish_launch, untouched
 from .launch import Context, Launch
 from .lowerings import lower, product_of
 from .lowerings.complex import combine
+from .lowerings.ozaki import why_not_emulated
 
 KERNEL_BATCH_DIMENSIONS = 2
 
@@ -48,6 +50,8 @@ def make_plan(problem: Problem, device: Device, config: Config | None) -> Plan:
     if problem.is_empty:
         return Plan(problem, device.name, None, "C is empty")
     inner, host_loop = simplified(problem)
+    if remark := why_not_emulated(inner, device, config):
+        inner = inner._replace(precision=Precision.NATIVE)
     product = weighed(inner)
     if direct.is_chosen(inner, product, device, config):
         product, config = inner, config or Direct()
@@ -58,6 +62,7 @@ def make_plan(problem: Problem, device: Device, config: Config | None) -> Plan:
         steps, size = [epilogue_alone(inner, family, device)], 0
     else:
         config, reason = selection.choose(product, device, config)
+        reason = f"the native kernel runs, since {remark}; {reason}" if remark else reason
         steps, size = launches(inner, config, device)
     return Plan(problem, device.name, config, reason, tuple(steps), size, host_loop)
 

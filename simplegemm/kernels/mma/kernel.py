@@ -4,20 +4,20 @@ import cutlass
 from cutlass import Boolean, Int32, cute
 
 from ...configs.mma import MmaConfig
-from ..base import Kernel
+from ..block import BlockKernel
 from ..common import divide, numeric
 from ..epilogue import make_epilogue
-from ..groups import find_tile
 from ..interface import GemmSpec
 from ..records import GemmArguments
-from ..scheduler import Position, Work, whole_work
+from ..scheduler import Position, Work
 from .fragments import Fragments, load_slice, make_fragments, multiply_slice, partial_sums
 from .loads import Loads, deposit, fetch, fetch_edge, in_stage, make_both_loads, swizzled_tile
 from .store import store_sums
 
 
-class MmaKernel(Kernel):
-    record = GemmArguments
+class MmaKernel(BlockKernel):
+    shared_alignment = 1024
+    store_sums = staticmethod(store_sums)
 
     def __init__(self, spec: GemmSpec, capability: tuple[int, int]) -> None:
         super().__init__(spec, capability)
@@ -30,20 +30,10 @@ class MmaKernel(Kernel):
         self.threads = config.threads
         self.launch_options |= {"min_blocks_per_mp": 1, "preferred_smem_carveout": 100}
 
-    @cute.kernel
-    def kernel(self, arguments: GemmArguments) -> None:
-        spec, schedule, (tile_m, tile_n, depth) = self.spec, arguments.schedule, self.config.blk
-        if cutlass.const_expr(spec.grouped_axis):  # the kernel before may write the ends
-            self.wait_for_prior_grid()
-        block, (warp, lane) = cute.arch.block_idx()[0], divide(cute.arch.thread_idx()[0], 32)
+    def place_of_thread(self) -> tuple[Int32, ...]:
+        warp, lane = divide(cute.arch.thread_idx()[0], 32)
         warp = cute.arch.make_warp_uniform(warp)
-        place = (warp, *divide(warp, self.warps[1]), lane)
-        work = whole_work(schedule, block)
-        stored = (tile_m, tile_n // (1 + spec.is_gated), depth)
-        work, at, origin = find_tile(spec.grouped_axis, arguments.ends, schedule, work, stored)
-        smem = cutlass.memory.SmemAllocator().allocate(self.shared_bytes, 1024)
-        if not spec.grouped_axis or work.steps > 0:
-            self.compute_tile(arguments, smem, place, work, at, origin)
+        return warp, *divide(warp, self.warps[1]), lane
 
     def compute_tile(
         self,
@@ -78,7 +68,7 @@ class MmaKernel(Kernel):
         top, left = at.m * tile_m + warp_row * warp_m, at.n * tile_n + warp_column * warp_n
         corner = (origin[0] + top, left >> 1 if spec.is_gated else left)
         batch, scratch = (at.batch0, at.batch1 + work.split), smem + warp * config.strip_bytes(atom)
-        store_sums(epilogue, acc, scratch, corner, batch, spec.is_gated and spec.gate_run)
+        self.store_sums(epilogue, acc, scratch, corner, batch, spec.is_gated and spec.gate_run)
 
     @cute.jit
     def main_loop(

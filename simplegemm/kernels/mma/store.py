@@ -22,13 +22,15 @@ def store_sums(
     """Unless `gate_run` is 0, every other run of so many sums is the gate's."""
     bottom, right = (corner[side] + 8 * cute.size(acc, [side + 1]) for side in (0, 1))
     is_inside = (bottom <= epilogue.shape.rows) & (right <= epilogue.shape.columns)
-    if not epilogue.fusion and is_inside & (epilogue.arguments.is_plain != 0):
+    if cutlass.const_expr(epilogue.fusion):
+        _store_strips(epilogue, acc, scratch, corner, batch, is_final=False, gate_run=gate_run)
+    elif is_inside & (epilogue.arguments.is_plain != 0):
         # With alpha alone the sums can be rounded first, which leaves less to regroup.
         rounded = cute.make_fragment_like(acc, epilogue.c.dtype)
         rounded.store((acc.load().to(type(epilogue.alpha)) * epilogue.alpha).to(epilogue.c.dtype))
         _store_strips(epilogue, rounded, scratch, corner, batch, is_final=True)
     else:
-        _store_strips(epilogue, acc, scratch, corner, batch, is_final=False, gate_run=gate_run)
+        _store_strips(epilogue, acc, scratch, corner, batch, is_final=False)
 
 
 @cute.jit

@@ -9,14 +9,13 @@ from ...configs.simt import LANES, SKEW_BYTES, Simt
 from ...core.device import KIB, SHARED_MEMORY
 from ...core.operand import VECTOR_BYTES
 from ...core.problem import ceil_div
-from ..base import Kernel
+from ..block import BlockKernel
 from ..common import divide, numeric, vector_at
 from ..epilogue import EpilogueParams, finish_run, make_epilogue
-from ..groups import find_tile
 from ..interface import GemmSpec
 from ..mma.loads import Loads, fetch, fetch_edge, make_both_loads
 from ..records import GemmArguments
-from ..scheduler import Position, Work, whole_work
+from ..scheduler import Position, Work
 from .tiles import Pair, deposit, load_fragments, skewed_tile
 
 CARRIED_TERMS = 256  # in each block of a long fp32 sum
@@ -38,8 +37,8 @@ def carry(total: cute.Tensor, acc: cute.Tensor) -> None:
         total[i], acc[i] = grown, cutlass.select_(cute.math.absf(grown) < math.inf, dropped, 0.0)
 
 
-class SimtKernel(Kernel):
-    record = GemmArguments
+class SimtKernel(BlockKernel):
+    shared_alignment = 128
 
     def __init__(self, spec: GemmSpec, capability: tuple[int, int]) -> None:
         super().__init__(spec, capability)
@@ -54,20 +53,14 @@ class SimtKernel(Kernel):
         carveout = min(100, ceil_div(100 * resident * (self.shared_bytes + KIB), room))
         self.launch_options |= {"min_blocks_per_mp": resident, "preferred_smem_carveout": carveout}
 
-    @cute.kernel
-    def kernel(self, arguments: GemmArguments) -> None:
-        spec, schedule, (tile_m, tile_n, depth) = self.spec, arguments.schedule, self.config.blk
-        if cutlass.const_expr(spec.grouped_axis):  # the kernel before may write the ends
-            self.wait_for_prior_grid()
-        work = whole_work(schedule, cute.arch.block_idx()[0])
-        stored = (tile_m, tile_n // (1 + spec.is_gated), depth)
-        work, at, origin = find_tile(spec.grouped_axis, arguments.ends, schedule, work, stored)
-        smem = cutlass.memory.SmemAllocator().allocate(self.shared_bytes, 128)
-        if not spec.grouped_axis or work.steps > 0:
-            self.compute_tile(arguments, smem, work, at, origin)
-
     def compute_tile(
-        self, arguments: GemmArguments, smem: cute.Pointer, work: Work, at: Position, origin: list
+        self,
+        arguments: GemmArguments,
+        smem: cute.Pointer,
+        place: tuple,
+        work: Work,
+        at: Position,
+        origin: list,
     ) -> None:
         spec, config = self.spec, self.config
         (tile_m, tile_n, depth), dtype = config.blk, numeric(spec.a)
@@ -75,7 +68,7 @@ class SimtKernel(Kernel):
         sA = skewed_tile(start, tile_m, depth)  # (BLK_M, BLK_K)
         sB = skewed_tile(start + tile_m * depth + SKEW_BYTES // spec.a.size, tile_n, depth)
         loads = make_both_loads(spec, arguments, (sA, sB), at, origin, work.first_step)
-        row, column = self.first_sum()
+        row, column = place
         tiles = (cute.domain_offset((row, 0), sA), cute.domain_offset((column, 0), sB))
         acc = cute.make_rmem_tensor(config.patch, dtype)
 
@@ -87,7 +80,7 @@ class SimtKernel(Kernel):
         corner = (origin[0] + at.m * tile_m + row, at.n * tile_n + column)
         self.store_sums(epilogue, acc, start, corner, batch)
 
-    def first_sum(self) -> tuple[Int32, Int32]:
+    def place_of_thread(self) -> tuple[Int32, Int32]:
         """Where this thread's patch starts in the tile.
 
         A 16-byte load from shared memory takes half the time if lanes 1 or 2 apart share it.

@@ -74,7 +74,8 @@ class FusedStore(ChunkStore):
                 values = cute.make_rmem_tensor(self.length, numeric(dtype))
                 self._load_matrix(epilogue, at, self.corner_of(corner, chunk), values)
                 arrays.append(values.load())
-        results = run_program(epilogue, finish_values(epilogue, sums, **terms), gate, arrays)
+        x = finish_values(epilogue, sums, **terms)
+        results = run_program(epilogue, x, gate, arrays, cute.TensorSSA.to)
         others = [cute.make_rmem_tensor(self.length, numeric(x)) for x in self.fusion.outputs]
         for registers, values in zip((rounded, *others), results, strict=True):
             registers.store(values.to(registers.element_type))

@@ -11,9 +11,9 @@ from .. import weight_only
 from ..arguments import gemm_launch
 from ..launch import Context, Launch
 from . import complex as complex_
-from . import dequantize, direct, fp16x3, permute, repack, split_k
+from . import dequantize, direct, fp16x3, ozaki, permute, repack, split_k
 
-BEFORE_SELECTION = (complex_, fp16x3)
+BEFORE_SELECTION = (complex_, fp16x3, ozaki)
 LOWERINGS = (direct, *BEFORE_SELECTION, permute, dequantize, repack, split_k)
 
 

@@ -8,8 +8,9 @@ from ...core.problem import Problem
 from ...core.workspace import Workspace
 from ...kernels import interface, records
 from ...kernels.records import ComplexTerm, Imaginary, View, Wide
+from ...selection.ozaki import workspace_limit
 from ..launch import Context, Launch, Rest
-from . import fp16x3
+from . import fp16x3, ozaki
 from .repack import tiled
 
 
@@ -32,7 +33,7 @@ def lower(problem: Problem, context: Context, rest: Rest) -> list[Launch]:
         steps += rest(real, context._replace(workspace=workspace))
         return [*steps, combine(part, real.c, context)]
 
-    parts = in_parts(problem, multiply)
+    parts = in_parts(problem, multiply, workspace_limit(real) if ozaki.applies(real, None) else 0)
     context.workspace.reserve(max(size for _, size in parts))
     return [step for steps, _ in parts for step in steps]
 

@@ -45,11 +45,11 @@ class Widener:
 
     def _group(self, scale: cutlass.Numeric, zero: cutlass.Numeric | None) -> Group:
         if self.packing.format == "mxfp4":
-            exponent = cutlass.max(Int32(scale) << 7, 1 << 6)  # 2^-127 is subnormal
+            exponent = cutlass.max(_unsigned(scale) << 7, 1 << 6)  # 2^-127 is subnormal
             scale = _as_pair(exponent, BFloat16)[0]
         offset = None
         if self.packing.format.startswith("int"):
-            code = Int32(1 << self.bits - 1 if zero is None else zero)
+            code = Int32(1 << self.bits - 1) if zero is None else _unsigned(zero)
             offset = _as_pair(code | COUNTS_FROM[self.carrier], self.carrier)[0]
         return Group(scale.to(self.scale_type), offset)
 
@@ -83,6 +83,11 @@ class Widener:
         return _as_pair(bits, self.carrier) * self.carrier(
             2.0 ** (2 ** (wider - 1) - 2 ** (own - 1))
         )
+
+
+def _unsigned(byte: cutlass.Numeric) -> Int32:
+    """The DSL forgets that a byte it has loaded is unsigned."""
+    return Int32(byte) & 0xFF
 
 
 def _and_or(word: Uint32, mask: int, other: Uint32 | int) -> Int32:

@@ -11,7 +11,9 @@ class Precision(StrEnum):
     NATIVE = ""  # the type's own accuracy, which callers name None or "ieee"
     TF32 = "tf32"
     FP16X3 = "fp16x3"
+    OZAKI = "ozaki"
     FAST = "fast"  # fp8 with the whole sum left to the tensor cores
+    BLOCKS = "block scales"  # each short sum is scaled as it is added. Only the planner names it.
 
     @classmethod
     def named(cls, name: str | None) -> "Precision":
@@ -78,9 +80,9 @@ E5M2FNUZ = replace(E5M2, name="e5m2fnuz", torch=torch.float8_e5m2fnuz, dsl="")
 INT8 = DType("int8", torch.int8, "Int8", 0, ("int32", "fp32", "fp16", "bf16"), "int32")
 INT32 = DType("int32", torch.int32, "Int32", 0, (), "int32")
 FP32 = DType("fp32", torch.float32, "Float32", 2**-24, ("fp32",), "fp32", _FP32_PRECISIONS)
-FP64 = DType("fp64", torch.float64, "Float64", 2**-53, ("fp64",), "fp64", ("ieee",))
+FP64 = DType("fp64", torch.float64, "Float64", 2**-53, ("fp64",), "fp64", ("ieee", "ozaki"))
 C64 = DType("c64", torch.complex64, "Float32", 2**-24, ("c64",), "fp32", _FP32_PRECISIONS)
-C128 = DType("c128", torch.complex128, "Float64", 2**-53, ("c128",), "fp64", ("ieee",))
+C128 = DType("c128", torch.complex128, "Float64", 2**-53, ("c128",), "fp64", ("ieee", "ozaki"))
 # A byte of a quantized weight: a zero point, or the exponent that is an MXFP4 group's scale.
 UINT8 = DType("uint8", torch.uint8, "Uint8", 0)
 
@@ -94,7 +96,8 @@ BIASES = (FP16, BF16, FP32, FP64)
 
 def promotes(dtype: DType, precision: Precision) -> bool:
     """Whether tensor cores make only short sums, for CUDA cores to add up in fp32."""
-    return precision == Precision.FP16X3 or (dtype in FP8 and precision != Precision.FAST)
+    always = precision in (Precision.FP16X3, Precision.BLOCKS)
+    return always or (dtype in FP8 and precision != Precision.FAST)
 
 
 def biases_for(output: DType) -> tuple[DType, ...]:

@@ -24,14 +24,14 @@ TMA_ALIGNMENT = 128  # in shared memory
 SPLITS = (*range(1, 9), 10, 12, 16, 24, 32)
 MAX_ACCUMULATORS, OTHER_REGISTERS = 128, 96
 TOKENS, ROWS = (8, 16, 32, 64, 128), (64, 128, 256)
-# Tokens, rows of all the weights together, and warps.
+# Tokens, rows and warps.
 TILINGS = ((8, 128, 4), (16, 128, 4), (32, 128, 4), (64, 128, 4), (64, 256, 8))
 HOPPER_TILINGS = (*TILINGS, (128, 128, 8), (128, 256, 8))
 
 
 @dataclass(frozen=True, repr=False)
 class WeightOnly(Config):
-    """`tile` is (tokens, rows of the weight, 128). Each warp takes some of the rows."""
+    """`tile` is (tokens, rows of the weight, 128). With a gate, half of the rows are the gate's."""
 
     warps: int | None = None
     tma: bool | None = None  # Hopper's TMA and wgmma, in place of cp.async and mma.sync
@@ -66,35 +66,37 @@ class WeightOnly(Config):
 
     def stage_bytes(self, packing: Packing, weights: int) -> int:
         tokens, rows, _ = self.blk
-        groups = max(rows * packing.groups_per_step, TMA_ALIGNMENT)
-        weight = rows * K_STEP * packing.bits // 8
-        weight += groups * (packing.scales.size + packing.has_zeros)
-        return 2 * tokens * K_STEP + weights * weight
+        groups = max(rows * packing.groups_per_step, weights * TMA_ALIGNMENT)
+        codes = rows * K_STEP * packing.bits // 8
+        return 2 * tokens * K_STEP + codes + groups * (packing.scales.size + packing.has_zeros)
 
     @property
     def steps_ahead(self) -> int:
         """That are being loaded. With TMA a refill skips a stage, so it seldom waits for a warp."""
         return (self.stages or 0) - (2 if self.tma else 1)
 
-    def sums_bytes(self, weights: int) -> int:
-        return 4 * weights * self.blk[0] * (self.blk[1] + SUMS_PADDING)
+    @property
+    def sums_bytes(self) -> int:
+        return 4 * self.blk[0] * (self.blk[1] + SUMS_PADDING)
 
     def shared_bytes(self, packing: Packing, weights: int) -> int:
         """The sums take the stages' place."""
         stages = (self.stages or 0) * self.stage_bytes(packing, weights)
-        return max(stages + VECTOR_BYTES, self.sums_bytes(weights)) + BARRIER_BYTES
+        return max(stages + VECTOR_BYTES, self.sums_bytes) + BARRIER_BYTES
 
-    def accumulators(self, weights: int) -> int:
-        return weights * self.blk[0] * self.blk[1] // (32 * (self.warps or 1))
+    @property
+    def accumulators(self) -> int:
+        return self.blk[0] * self.blk[1] // (32 * (self.warps or 1))
 
-    def blocks_by_registers(self, weights: int) -> int:
-        registers = 32 * (self.warps or 1) * (self.accumulators(weights) + OTHER_REGISTERS)
+    @property
+    def blocks_by_registers(self) -> int:
+        registers = 32 * (self.warps or 1) * (self.accumulators + OTHER_REGISTERS)
         return max(1, REGISTERS_PER_SM // registers)
 
     def blocks_per_sm(self, packing: Packing, weights: int, device: Device) -> int:
         used = self.shared_bytes(packing, weights) + RESERVED_BYTES
         by_memory = (device.shared_memory + RESERVED_BYTES) // used
-        return max(1, min(by_memory, self.blocks_by_registers(weights)))
+        return max(1, min(by_memory, self.blocks_by_registers))
 
     def candidates(self, problem: Problem, device: Device) -> Iterator[Self]:
         packing, weights = problem.b.packing, count_weights(problem)
@@ -105,7 +107,7 @@ class WeightOnly(Config):
         usual = device.capability == (9, 0) and not problem.batch_invariant
         tma = usual if self.tma is None else self.tma
         tilings = HOPPER_TILINGS if tma else TILINGS
-        own = {(tokens, rows // weights, K_STEP): warps for tokens, rows, warps in tilings}
+        own = {(tokens, rows, K_STEP): warps for tokens, rows, warps in tilings}
         for tile in [self.tile] if self.tile else own:
             kernel = replace(self, tile=tile, tma=tma, warps=self.warps or own.get(tile, 4))
             kernel = replace(kernel, stages=self.stages or kernel._stages(packing, weights, device))
@@ -120,7 +122,7 @@ class WeightOnly(Config):
 
     def _stages(self, packing: Packing, weights: int, device: Device) -> int:
         """For as many blocks on an SM as leave each enough, so that one loads while one starts."""
-        for blocks in range(min(self.blocks_by_registers(weights), 3), 0, -1):
+        for blocks in range(min(self.blocks_by_registers, 3), 0, -1):
             room = (device.shared_memory + RESERVED_BYTES) // blocks - RESERVED_BYTES
             stages = (room - BARRIER_BYTES - VECTOR_BYTES) // self.stage_bytes(packing, weights)
             if stages > self._fewest_stages + 1:
@@ -158,9 +160,11 @@ class WeightOnly(Config):
             return (
                 f"tile {self.tile} needs an M from {TOKENS}, an N from {ROWS} and a K of {K_STEP}"
             )
-        if self.warps not in (4, 8) or not 1 <= rows / STRIP_ROWS / self.warps <= 4 / weights:
-            return f"warps is {self.warps}; it must be 4 or 8, and give each 16 to 64 of the rows"
-        if (needed := self.accumulators(weights)) > MAX_ACCUMULATORS:
+        if self.warps not in (4, 8) or not weights <= rows / STRIP_ROWS / self.warps <= 4:
+            return (
+                f"warps is {self.warps}; it must be 4 or 8, and give each 16 to 64 rows of a weight"
+            )
+        if (needed := self.accumulators) > MAX_ACCUMULATORS:
             return f"tile {self.tile} needs {needed} sums a thread; {MAX_ACCUMULATORS} fit"
         return None
 

@@ -1,11 +1,14 @@
 """The launch of the kernel that widens a quantized weight in registers."""
 
 from ..configs import WeightOnly
+from ..core.groups import as_kernel_sees, typical
 from ..core.operand import Operand
 from ..core.packing import K_STEP, STRIP_ROWS, Packing
 from ..core.problem import Problem, round_up
-from ..kernels.records import Strides, View, Wide, address
+from ..core.rewrite import with_both_weights
+from ..kernels.records import GroupEnds, Strides, View, Wide, address
 from ..kernels.weight_only.interface import Weight, WeightOnlyArguments, WeightOnlySpec
+from ..selection.grouping import make_grouped_schedule
 from ..selection.tiling import make_schedule
 from .arguments import EVICT_FIRST, EVICT_NORMAL, _epilogue
 from .launch import Context, Launch
@@ -13,26 +16,36 @@ from .launch import Context, Launch
 
 def launch(problem: Problem, context: Context) -> Launch:
     config, device, _ = context
-    b, packing = problem.b, problem.b.packing
-    assert isinstance(config, WeightOnly) and packing
-    schedule, epilogue = make_schedule(problem, config, device), _epilogue(problem)
+    assert isinstance(config, WeightOnly) and problem.b.packing
+    packing, axis = compiled(problem.b.packing), problem.groups and problem.groups.axis
+    ends: tuple = ()
+    if problem.groups:
+        ends = (
+            GroupEnds(address("groups", 0), Wide(problem.groups.stride), *problem.batch, problem.m),
+        )
+        schedule, rows = make_grouped_schedule(problem, config, device), typical(problem).m
+        problem = as_kernel_sees(problem)
+    else:
+        schedule = make_schedule(with_both_weights(problem), config, device)
+        rows = problem.m * problem.batch_count // count_experts(problem)
+    epilogue = _epilogue(problem)
     if config.splits_through_workspace:
         epilogue = epilogue._replace(shape=epilogue.shape._replace(batch1=schedule.splits.value))
-    expert_steps = (*(int(step != 0) for step in b.batch_strides), 0, 0)[:2]
-    is_read_once = schedule.tiles_m == 1 and all(b.batch_strides)
     arguments = WeightOnlyArguments(
         k=problem.k,
         a=View.of(problem.a),
-        weights=(stored(b),),
+        weights=tuple(map(stored, problem.factors[1:])),
         experts=count_experts(problem),
-        expert_steps=expert_steps,
+        expert_steps=(*(int(step != 0) for step in problem.b.batch_strides), 0, 0)[:2],
         schedule=schedule,
         cluster_splits=schedule.splits.value if config.in_cluster else 1,
         epilogue=epilogue,
-        policy=EVICT_FIRST if is_read_once else EVICT_NORMAL,
+        policy=EVICT_FIRST if rows <= config.blk[0] else EVICT_NORMAL,  # if they are read once
+        ends=ends,
         blocks=schedule.items,
     )
-    spec = WeightOnlySpec(config.compiled, compiled(packing), problem.a.dtype, problem.c.dtype)
+    types = (problem.a.dtype, problem.c.dtype)
+    spec = WeightOnlySpec(config.compiled, packing, *types, problem.fusion, axis)
     return Launch(f"WeightOnlyKernel on {arguments.blocks} blocks", spec, device.target, arguments)
 
 

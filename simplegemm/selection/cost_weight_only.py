@@ -24,7 +24,7 @@ def estimate(problem: Problem, config: WeightOnly, device: Device) -> float:
     usable = device.clusters(spanned) * spanned
     per_sm = ceil_div(blocks, usable)
 
-    slices = weights * rows // STRIP_ROWS * K_STEP // 16
+    slices = rows // STRIP_ROWS * K_STEP // 16
     issue = slices * (WIDENING + (1 if config.uses_wgmma else tokens / 6)) / 4
     rates = rates_of(device)
     rate = WGMMA_MULTIPLY_ADDS if config.uses_wgmma else rates.multiply_adds
@@ -33,10 +33,10 @@ def estimate(problem: Problem, config: WeightOnly, device: Device) -> float:
     step = max(issue, tensor, loads) + 0.15 * (issue + loads)
     if min(per_sm, resident) * config.warps < FULL_WARPS:
         step *= 1.4
-    stores = tokens * rows * weights / 8
+    stores = tokens * rows / 8
     on_sms = per_sm * (steps * step + stores) / rates.megahertz
 
-    streamed = weights * problem.n * problem.k * packing.bits / 8
+    streamed = problem.n * problem.k * packing.bits / 8
     streamed *= problem.batch_count if any(problem.b.batch_strides) else 1
     in_flight = (
         min(blocks, usable * resident) * min(config.steps_ahead, steps) * 32 * slices * packing.bits
@@ -45,6 +45,6 @@ def estimate(problem: Problem, config: WeightOnly, device: Device) -> float:
     time = max(on_sms, from_memory) + 0.2 * min(on_sms, from_memory)
     time += START * ceil_div(per_sm, resident)
     if config.splits_through_workspace:
-        partials = 4 * weights * config.split_k * problem.batch_count * problem.m * problem.n
+        partials = 4 * config.split_k * problem.batch_count * problem.m * problem.n
         return time + SECOND_LAUNCH + partials / device.memory_rate
     return time + CLUSTER_SUM * (config.split_k > 1)

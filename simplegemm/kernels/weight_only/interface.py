@@ -5,8 +5,10 @@ from typing import Annotated, NamedTuple
 
 from ...configs.weight_only import WeightOnly
 from ...core.dtypes import DType
+from ...core.epilogue import Fusion
 from ...core.packing import Packing
-from ..records import Address, Divisor, EpilogueArguments, Schedule, Shape, View, Wide
+from ..interface import epilogue_lengths
+from ..records import Address, Divisor, EpilogueArguments, GroupEnds, Schedule, Shape, View, Wide
 
 PASS_THREADS = 128
 GATHER_WIDTH = 8  # columns that a thread gathers
@@ -18,13 +20,19 @@ class WeightOnlySpec:
     packing: Packing
     a: DType
     c: DType
-    weights: int = 1  # two with a gate
+    fusion: Fusion | None = None
+    grouped_axis: str | None = None
     turing = False
     kernel_class = "weight_only.kernel.WeightOnlyKernel"
 
     @property
     def lengths(self) -> dict[str, int]:
-        return {"weights": self.weights}
+        own = {"weights": self.weights, "ends": int(bool(self.grouped_axis))}
+        return own | epilogue_lengths(self.fusion)
+
+    @property
+    def weights(self) -> int:
+        return 2 if self.fusion and self.fusion.is_gated else 1
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ class WeightOnlyArguments(NamedTuple):
     cluster_splits: int
     epilogue: EpilogueArguments
     policy: Wide  # in L2, of the weights
+    ends: Annotated[tuple[GroupEnds, ...], "ends"]
     blocks: int
 
 

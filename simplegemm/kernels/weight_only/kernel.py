@@ -4,24 +4,26 @@ The codes go through shared memory as they are stored. Each warp widens its own 
 straight into the registers that the tensor cores read.
 """
 
+from functools import partial
+
 import cutlass
 from cuda.bindings.driver import CUstream
 from cutlass import Float32, Int32, Int64, Uint8, cute
 from cutlass.cute.nvgpu import warpgroup
 
-from ...configs.sm90 import MAX_CLUSTER
 from ...configs.weight_only import SUMS_PADDING, TMA_ALIGNMENT
 from ...core.packing import K_STEP, STRIP_ROWS
 from ...core.problem import VECTOR_BYTES
 from ..base import Kernel
 from ..common import aligned_matrices, ceil_div, divide, matrix_of, numeric, vector_at, window
-from ..epilogue import EpilogueParams, finish_run, make_epilogue
+from ..epilogue import finish_run, make_epilogue
+from ..groups import find_tile
 from ..interface import FINISH_COLUMNS
 from ..records import Shape
-from ..scheduler import Work, locate, whole_work
+from ..scheduler import Work, whole_work
 from ..wgmma import loads as tma
-from ..wgmma.cluster_k import load_from_block
-from ..wgmma.pipeline import make_pipeline
+from ..wgmma.cluster_k import add_splits
+from ..wgmma.pipeline import Pipeline, make_pipeline
 from .interface import WeightOnlyArguments, WeightOnlySpec
 from .loads import AsyncCopyRing, Tiles, TmaRing
 from .multiply import PART_SLICES, with_mma, with_wgmma
@@ -39,7 +41,8 @@ class WeightOnlyKernel(Kernel):
         config, packing = spec.config, spec.packing
         assert config.warps and config.stages
         self.config, self.warps, self.threads = config, config.warps, 32 * config.warps
-        self.tokens, self.rows, _ = config.blk
+        self.weights, self.pitch = spec.weights, config.blk[1] + SUMS_PADDING
+        self.tokens, self.rows = config.blk[0], config.blk[1] // spec.weights
         self.strips = self.rows // STRIP_ROWS // self.warps  # of each weight, for one warp
         self.groups = packing.groups_per_step
         self.widener = Widener(packing, spec.a)
@@ -48,7 +51,7 @@ class WeightOnlyKernel(Kernel):
         self.types = [Int64, numeric(packing.scales), Uint8][: 2 + packing.has_zeros]
         self.step_words = STRIP_ROWS * K_STEP * packing.bits // 64
         self.launch_options["preferred_smem_carveout"] = 100
-        self.launch_options["min_blocks_per_mp"] = config.blocks_by_registers(spec.weights)
+        self.launch_options["min_blocks_per_mp"] = config.blocks_by_registers
 
     def shared_layouts(self) -> list:
         """(rows, columns, stage): A's, and then each weight's codes, scales and zero points."""
@@ -58,7 +61,7 @@ class WeightOnlyKernel(Kernel):
         codes = cute.make_ordered_layout(strips, (1, 0, 2))
         pitch = max(self.rows * self.groups, TMA_ALIGNMENT)
         groups = cute.make_layout((self.rows, self.groups, stages), stride=(1, self.rows, pitch))
-        return [a, *[codes, groups, groups][: len(self.types)] * self.spec.weights]
+        return [a, *[codes, groups, groups][: len(self.types)] * self.weights]
 
     @cute.jit
     def __call__(self, arguments: WeightOnlyArguments, stream: CUstream) -> None:
@@ -87,63 +90,65 @@ class WeightOnlyKernel(Kernel):
 
     @cute.kernel
     def kernel(self, sources: list, arguments: WeightOnlyArguments) -> None:
-        work = whole_work(arguments.schedule, cute.arch.block_idx()[0])
-        at = locate(arguments.schedule, work.tile)
-        corner, batch = (at.m * self.tokens, at.n * self.rows), (at.batch0, at.batch1)
-        expert = at.batch0 * arguments.expert_steps[0] + at.batch1 * arguments.expert_steps[1]
-        ring, stages = self.make_ring(sources, corner, batch, expert, work)
-        cute.arch.sync_threads()
-        self.wait_for_prior_grid()
-
-        acc = cute.make_rmem_tensor((4, self.tokens // 8, self.spec.weights * self.strips), Float32)
-        acc.fill(0)
-        for step in cutlass.range(ring.ahead, unroll=1):
-            ring.fill(step, self.warps)
-        for step in cutlass.range(work.steps, unroll=1):
-            self.multiply_step(ring, stages, step, acc)
-        cute.arch.sync_threads()  # the sums take the stages' place
-
-        sums = self.share_sums(acc, stages[0])
-        epilogue = make_epilogue(self.spec.c, arguments.epilogue)
-        rank, splits = Int32(0), Int32(1)
-        if cutlass.const_expr(self.config.tma):
-            rank, splits = cute.arch.block_idx_in_cluster(), arguments.cluster_splits
-            cute.arch.cluster_arrive()
-            cute.arch.cluster_wait()
-        else:
-            cute.arch.sync_threads()
-        # Partial sums that go to memory are a second batch dimension.
-        self.finish(
-            epilogue, sums, corner, (at.batch0, at.batch1 + work.split - rank), rank, splits
+        axis, schedule = self.spec.grouped_axis, arguments.schedule
+        barriers, stages = self.allocate()
+        if cutlass.const_expr(axis):  # the kernel before may write the ends
+            self.wait_for_prior_grid()
+        work, tile = (
+            whole_work(schedule, cute.arch.block_idx()[0]),
+            (self.tokens, self.rows, K_STEP),
         )
-        if cutlass.const_expr(self.config.tma):
-            cute.arch.cluster_arrive_relaxed()  # no block may exit while another reads its sums
-            cute.arch.cluster_wait()
+        work, at, origin = find_tile(axis, arguments.ends, schedule, work, tile)
+        if not axis or work.steps > 0:
+            corner = (origin[0] + at.m * self.tokens, at.n * self.rows)
+            ring = self.make_ring(arguments, sources, barriers, stages, corner, at[2:], work)
+            cute.arch.sync_threads()
+            self.wait_for_prior_grid()
+
+            acc = cute.make_rmem_tensor((4, self.tokens // 8, self.weights * self.strips), Float32)
+            acc.fill(0)
+            for step in cutlass.range(self.config.steps_ahead, unroll=1):
+                ring.fill(step, self.warps)
+            for step in cutlass.range(work.steps, unroll=1):
+                self.multiply_step(ring, stages, step, acc)
+            cute.arch.sync_threads()  # the sums take the stages' place
+            self.finish(arguments, self.share_sums(acc, stages[0]), corner, at[2:], work.split)
+
+    def allocate(self) -> tuple[Pipeline | None, list[cute.Tensor]]:
+        config, (a_layout, *layouts) = self.config, self.shared_layouts()
+        smem = cutlass.memory.SmemAllocator()
+        barriers = make_pipeline(smem, config.stages, 1, self.warps) if config.tma else None
+        stages = [tma.allocate_swizzled(smem, numeric(self.spec.a), a_layout)]
+        for dtype, layout in zip(self.types * self.weights, layouts, strict=True):
+            stages.append(smem.allocate_tensor(dtype, layout, byte_alignment=TMA_ALIGNMENT))
+        in_stages = config.stages * config.stage_bytes(self.spec.packing, self.weights)
+        smem.allocate(max(VECTOR_BYTES, config.sums_bytes - in_stages))
+        return barriers, stages
 
     def make_ring(
-        self, sources: list, corner: tuple, batch: tuple, expert: Int32, work: Work
-    ) -> tuple[TmaRing | AsyncCopyRing, list[cute.Tensor]]:
-        smem, (a_layout, *layouts) = cutlass.memory.SmemAllocator(), self.shared_layouts()
+        self,
+        arguments: WeightOnlyArguments,
+        sources: list,
+        barriers: Pipeline | None,
+        stages: list,
+        corner: tuple[Int32, Int32],
+        batch: tuple[Int32, Int32],
+        work: Work,
+    ) -> TmaRing | AsyncCopyRing:
+        (token, row), steps = corner, arguments.expert_steps
+        if self.spec.grouped_axis:  # C is seen with each group ending at its edge, but A is not
+            token += batch[0] - arguments.epilogue.shape.rows
+        tops = [token, *[row // STRIP_ROWS, row, row][: len(self.types)] * self.weights]
+        batches = [batch] + [(batch[0] * steps[0] + batch[1] * steps[1], 0)] * (len(tops) - 1)
         if self.config.tma:
-            barriers = make_pipeline(smem, self.config.stages, 1, self.warps)
-        stages = [tma.allocate_swizzled(smem, numeric(self.spec.a), a_layout)]
-        for dtype, layout in zip(self.types * self.spec.weights, layouts, strict=True):
-            stages.append(smem.allocate_tensor(dtype, layout, byte_alignment=TMA_ALIGNMENT))
-        spec, config = self.spec, self.config
-        in_stages = config.stages * config.stage_bytes(spec.packing, spec.weights)
-        smem.allocate(max(VECTOR_BYTES, config.sums_bytes(spec.weights) - in_stages))
-
-        weight_tops = [corner[1] // STRIP_ROWS, corner[1], corner[1]][: len(self.types)]
-        tops = [corner[0], *weight_tops * spec.weights]
-        batches = [batch] + [(expert, 0)] * len(layouts)
-        if config.tma:
-            loads = tuple(map(tma.partition_loads, sources, stages, tops, batches))
+            loads = tuple(
+                map(partial(tma.partition_loads, first_k=0), sources, stages, tops, batches)
+            )
             ring = TmaRing(barriers, loads, work.first_step, work.steps)
             ring.prefetch()
-            return ring, stages
+            return ring
         matrices = (matrix_of(each, None, at) for each, at in zip(sources, batches, strict=True))
-        parts = tuple(map(Tiles, matrices, stages, tops))
-        return AsyncCopyRing(parts, work.first_step, work.steps), stages
+        return AsyncCopyRing(tuple(map(Tiles, matrices, stages, tops)), work.first_step, work.steps)
 
     def multiply_step(
         self, ring: TmaRing | AsyncCopyRing, stages: list, step: Int32, acc: cute.Tensor
@@ -181,51 +186,56 @@ class WeightOnlyKernel(Kernel):
         )
         return words, [self.widener.groups(*each) for each in places]
 
-    def share_sums(self, acc: cute.Tensor, sA: cute.Tensor) -> cute.Tensor:
-        """In shared memory, as (token, row, weight)."""
+    def share_sums(self, acc: cute.Tensor, sA: cute.Tensor) -> cute.Pointer:
+        """In shared memory, a line for each token: B's rows, and then the gate's."""
         warp, lane = divide(cute.arch.thread_idx()[0], 32)
-        pitch, start = self.rows + SUMS_PADDING, sA.iterator
-        first = cute.make_ptr(Float32, start.toint(), start.memspace, assumed_align=VECTOR_BYTES)
-        own = first + (2 * (lane & 3) * pitch + STRIP_ROWS * self.strips * warp + 2 * (lane >> 2))
+        first = cute.make_ptr(Float32, sA.iterator.toint(), sA.memspace, assumed_align=16)
+        token, row = 2 * (lane & 3), STRIP_ROWS * self.strips * warp + 2 * (lane >> 2)
         held = cute.make_layout(
-            ((2, 2), self.tokens // 8, (self.strips, self.spec.weights)),
-            stride=((pitch, 1), 8 * pitch, (STRIP_ROWS, self.tokens * pitch)),
+            ((2, 2), self.tokens // 8, (self.strips, self.weights)),
+            stride=((self.pitch, 1), 8 * self.pitch, (STRIP_ROWS, self.rows)),
         )
-        tCsC = cute.make_tensor(vector_at(own, 2).iterator, held)
+        tCsC = cute.make_tensor(vector_at(first + (token * self.pitch + row), 2).iterator, held)
         cute.autovec_copy(cute.make_tensor(acc.iterator, held.shape), tCsC)
-        shape = (self.tokens, self.rows, self.spec.weights)
-        return cute.make_tensor(
-            first, cute.make_layout(shape, stride=(pitch, 1, self.tokens * pitch))
-        )
+        return first
 
     @cute.jit
     def finish(
         self,
-        epilogue: EpilogueParams,
-        partials: cute.Tensor,
+        arguments: WeightOnlyArguments,
+        partials: cute.Pointer,
         corner: tuple[Int32, Int32],
         batch: tuple[Int32, Int32],
-        rank: Int32,
-        splits: Int32,
+        split: Int32,
     ) -> None:
         """Each block of a cluster adds up a part of the tile from all of them, in a fixed order."""
-        runs_per_row = self.rows // FINISH_COLUMNS
-        runs = cutlass.min(self.tokens, epilogue.shape.rows - corner[0]) * runs_per_row
+        epilogue = make_epilogue(self.spec.c, arguments.epilogue, self.spec.fusion)
+        rank, splits = Int32(0), Int32(1)
+        if cutlass.const_expr(self.config.tma):
+            rank, splits = cute.arch.block_idx_in_cluster(), arguments.cluster_splits
+            cute.arch.cluster_arrive()
+            cute.arch.cluster_wait()
+        else:
+            cute.arch.sync_threads()
+        batch = (batch[0], batch[1] + split - rank)  # sums that go to memory are a batch
+        runs_per_token = self.rows // FINISH_COLUMNS
+        runs = cutlass.min(self.tokens, epilogue.shape.rows - corner[0]) * runs_per_token
         first = rank * self.threads + cute.arch.thread_idx()[0]
         for run in cutlass.range(first, runs, splits * self.threads, unroll=1):
-            token, row = divide(run, runs_per_row)
+            token, row = divide(run, runs_per_token)
             row *= FINISH_COLUMNS
-            own = vector_at(partials[token, None, 0].iterator + row, FINISH_COLUMNS)
-            sums = cute.make_rmem_tensor(FINISH_COLUMNS, Float32)
-            sums.store(own.load())
-            if cutlass.const_expr(self.config.tma):
-                if splits > 1:
-                    terms = cute.make_rmem_tensor((FINISH_COLUMNS, MAX_CLUSTER), Float32)
-                    terms.fill(0)
-                    for split in cutlass.range_constexpr(MAX_CLUSTER):
-                        if split < splits:
-                            load_from_block(own, split, terms[None, split])
-                    sums.store(terms[None, 0].load())
-                    for split in cutlass.range_constexpr(1, MAX_CLUSTER):
-                        sums.store(sums.load() + terms[None, split].load())
-            finish_run(epilogue, sums, corner[0] + token, corner[1] + row, batch)
+            own = partials + (token * self.pitch + row)
+            sums = [self.whole_sums(own + i * self.rows, splits) for i in range(self.weights)]
+            finish_run(epilogue, sums[0], corner[0] + token, corner[1] + row, batch, sums[-1])
+        if cutlass.const_expr(self.config.tma):
+            cute.arch.cluster_arrive_relaxed()  # no block may exit while another reads its sums
+            cute.arch.cluster_wait()
+
+    @cute.jit
+    def whole_sums(self, own: cute.Pointer, splits: Int32) -> cute.Tensor:
+        sums = cute.make_rmem_tensor(FINISH_COLUMNS, Float32)
+        sums.store(vector_at(own, FINISH_COLUMNS).load())
+        if cutlass.const_expr(self.config.tma):
+            if splits > 1:
+                sums.store(add_splits(own, splits).load())
+        return sums

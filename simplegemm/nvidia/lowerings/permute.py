@@ -3,7 +3,9 @@
 import math
 
 from ...configs import Config
+from ...core.dtypes import FP32
 from ...core.problem import Problem, ceil_div
+from ...core.program import Program
 from ...core.workspace import stored_batch
 from ...kernels.records import Divisor, Shape, View, address
 from ...kernels.weight_only.interface import GATHER_WIDTH, PASS_THREADS, GatherArguments, GatherSpec
@@ -11,10 +13,29 @@ from ..launch import Context, Launch, Rest
 
 
 def applies(problem: Problem, config: Config) -> bool:
-    return bool(problem.b.packing and problem.b.packing.is_permuted)
+    return any(each.packing and each.packing.is_permuted for each in problem.factors)
 
 
 def lower(problem: Problem, context: Context, rest: Rest) -> list[Launch]:
+    products = _gate_apart(problem, context) if problem.gate else [problem]
+    return [step for each in products for step in _in_order(each, context, rest)]
+
+
+def _gate_apart(problem: Problem, context: Context) -> list[Problem]:
+    """The gate has an order of its own, so its product goes first, and the program reads that."""
+    own, batch = problem.epilogue, (1,) if problem.groups else problem.batch
+    assert own.program
+    sums = context.workspace.matrix(FP32, problem.c.shape, batch)
+    steps = (f"input {len(own.arrays)}" if x == "gate" else x for x in own.program.split("; "))
+    reading = own._replace(
+        program=Program("; ".join(steps)), arrays=(*own.arrays, sums), gate_bias=None
+    )
+    return [problem.gate_product._replace(c=sums), problem._replace(gate=None, epilogue=reading)]
+
+
+def _in_order(problem: Problem, context: Context, rest: Rest) -> list[Launch]:
+    if not applies(problem, context.config):
+        return rest(problem, context)
     a, batch = problem.a, stored_batch(problem.a, problem.batch)
     copy = context.workspace.matrix(a.dtype, a.shape, batch)._replace(scale=a.scale)
     across = ceil_div(problem.k, GATHER_WIDTH * PASS_THREADS)

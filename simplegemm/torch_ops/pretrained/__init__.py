@@ -1,0 +1,1 @@
+"""Loads quantized checkpoints of transformers. Only `loading` is imported before it is needed."""

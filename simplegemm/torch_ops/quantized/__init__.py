@@ -1,0 +1,1 @@
+"""Layers whose weights are quantized, and how models come by them."""

@@ -11,6 +11,7 @@ from .quantized import Quantized, quantize
 from .torch_ops.autograd import linear, matmul
 from .torch_ops.grouped import grouped_mm
 from .torch_ops.layers import switch_layers
+from .torch_ops.pretrained.loading import from_pretrained
 from .torch_ops.routing.enabling import disable, enable, summary
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "configs",
     "disable",
     "enable",
+    "from_pretrained",
     "gemm",
     "grouped_mm",
     "linear",

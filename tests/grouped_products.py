@@ -13,7 +13,7 @@ from same_as_stock import outcome, whole_numbers
 from torch.testing import assert_close
 
 import simplegemm
-from simplegemm.torch_ops.grouped import grouped_mm
+from simplegemm import grouped_mm
 from simplegemm.torch_ops.routing import policy
 from simplegemm.torch_ops.routing.ledger import LEDGER
 

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, fx, nn
 
 from ..core import dtypes
+from ..quantized import Quantized
 from .product import product
+from .quantized_product import quantized_product
 
 PRECISIONS = {each.torch: each.precisions for each in dtypes.INPUTS}
 ALL_PRECISIONS = (None, *dict.fromkeys(name for names in PRECISIONS.values() for name in names))
@@ -34,12 +36,19 @@ def matmul(A: Tensor, B: Tensor, *, precision: str | None = None) -> Tensor:
 
 
 def linear(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, precision: str | None = None
+    x: Tensor,
+    weight: Tensor | Quantized,
+    bias: Tensor | None = None,
+    *,
+    precision: str | None = None,
 ) -> Tensor:
     """`x @ weight.T + bias`, as `torch.nn.functional.linear`: the weight is N x K.
 
     `precision` is `gemm`'s. It is ignored for a type that does not offer it.
     """
+    if isinstance(weight, Quantized):
+        check_operands(x=x)
+        return quantized_product(autocast(x), weight, bias)
     if isinstance(x, fx.Proxy) or isinstance(weight, fx.Proxy) or isinstance(bias, fx.Proxy):
         return fx.Proxy.__torch_function__(linear, (), (x, weight, bias), {"precision": precision})
     check_operands(x=x, weight=weight)

@@ -6,8 +6,8 @@ from grouped_products import GroupedProducts, each_form, looped, operands, with_
 from torch.testing import assert_close
 
 import simplegemm
+from simplegemm import grouped_mm
 from simplegemm.core.device import for_target
-from simplegemm.torch_ops.grouped import grouped_mm
 from simplegemm.torch_ops.routing import enabling, grouped, policy
 
 pytestmark = [

@@ -54,10 +54,14 @@ def new_fused(mixin: type, stock: type) -> Any:
 
 
 class FusedMlp(Fused):
-    def fused_forward(self, *arguments: Any, **keywords: Any) -> Tensor | None:
+    def fused_forward(self: Any, *arguments: Any, **keywords: Any) -> Tensor | None:
         given, layers = (*arguments, *keywords.values()), self._modules
         gate = None if "gate_up_proj" in layers else layers["gate_proj"]
         down, up = layers["down_proj"], layers["gate_up_proj" if gate is None else "up_proj"]
+        if hasattr(type(up), "gated_by"):  # It is quantized.
+            is_plain = len(given) == 1 and _is_plain_call(given[0])
+            hidden = up.gated_by(gate, given[0], activation_of(self)) if is_plain else None
+            return None if hidden is None else down(hidden)
         weights: tuple = (down.weight, up.weight, None if gate is None else gate.weight)
         biases = (down.bias, up.bias, None if gate is None else gate.bias)
         if len(given) != 1 or not _is_plain_call(x := given[0], *weights, *biases) or not x.ndim:
@@ -93,8 +97,9 @@ def why_unfused(module: Any) -> str | None:
     for name, part in module._modules.items():
         if has_hooks(part):
             return f"{name} has hooks"
-        if name.endswith("_proj") and type(part) is not Linear and type(part) is not nn.Linear:
-            return f"{name} is adapted, quantized or otherwise not a plain linear layer"
+        is_plain = type(part) is Linear or type(part) is nn.Linear
+        if name.endswith("_proj") and not is_plain and not hasattr(type(part), "gated_by"):
+            return f"{name} is adapted, or otherwise not a plain linear layer"
     if module.__dict__.get("_is_expert_parallel"):
         return "its experts are divided among GPUs"
     return None if activation_of(module) else "its activation is not SiLU, GELU or ReLU"

@@ -108,9 +108,9 @@ class Direct(Config):
             return "fp8 needs sm_89 or newer"
         if dtype == BF16 and self.turing:
             return "bf16 needs sm_80 or newer"
-        if problem.gate or problem.groups or problem.epilogue.program:
-            return "it takes no gate, epilogue or groups"
-        if dtype.bits != problem.b.dtype.bits or any(map(_has_blocks, (problem.a, problem.b))):
+        if problem.gate or problem.groups:
+            return "it takes no gate or groups"
+        if problem.b.packing or any(map(_has_blocks, (problem.a, problem.b))):
             return "it takes no quantized weights, and no scales for blocks"
         if problem.batch_invariant:
             return "the order of its sums depends on the shape, which batch_invariant forbids"

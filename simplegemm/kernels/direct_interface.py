@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 
 from ..configs.direct import MMA_LOAD, Direct
 from ..core.dtypes import DType
+from ..core.epilogue import Fusion
 from ..core.operand import VECTOR_BYTES
 from .records import ComplexTerm, Divisor, EpilogueArguments, Shape, View
 
@@ -31,6 +32,15 @@ class DirectSpec:
     b: DType
     c: DType
     layout: str  # as a problem's, if both operands can be loaded in vectors
+    fusion: Fusion | None = None
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        """Of the tuples in `records.EpilogueArguments`."""
+        if (fusion := self.fusion) is None:
+            return {}
+        numbers = fusion.program.number_count
+        return {"arrays": len(fusion.arrays), "numbers": numbers, "outputs": len(fusion.outputs)}
 
     @property
     def kernel_class(self) -> str:

@@ -42,7 +42,7 @@ def arrange(problem: Problem, config: Direct) -> Arrangement:
     larger = problem.a if problem.m > problem.n else problem.b
     blocks = ceil_div(problem.batch_count * math.prod((*members, *groups)), patches)
     are_neighbours = _runs_along_k(larger) and not config.uses_mma
-    has_runs = has_vectors(problem.c, (1, spec.sides[1].run))
+    has_runs = all(has_vectors(each, (1, spec.sides[1].run)) for each in problem.results)
     is_plain = has_runs and not (problem.is_fused or problem.is_scaled or problem.c.conjugated)
     return Arrangement(spec, members, groups, lanes, are_neighbours, blocks, has_runs, is_plain)
 
@@ -64,7 +64,7 @@ def _spec_for(problem: Problem, config: Direct) -> DirectSpec:
     a, b, (rows, columns, _) = problem.a, problem.b, config.blk
     layouts = ("kk", "kn", "mk", "mn") if rows > 1 else ("kk", "mn") if columns > 1 else ("kk",)
     for layout in layouts:
-        spec = DirectSpec(config, a.dtype, b.dtype, problem.c.dtype, layout)
+        spec = DirectSpec(config, a.dtype, b.dtype, problem.c.dtype, layout, problem.fusion)
         if all(has_vectors(x, side.load) for x, side in zip((a, b), spec.sides, strict=True)):
             return spec
-    return DirectSpec(config, a.dtype, b.dtype, problem.c.dtype, ANY_STRIDES)
+    return DirectSpec(config, a.dtype, b.dtype, problem.c.dtype, ANY_STRIDES, problem.fusion)

@@ -17,7 +17,7 @@ from ...core.problem import ceil_div
 from ..base import Kernel
 from ..common import divide, element, numeric, vector_at, window
 from ..direct_interface import DirectArguments, DirectSpec, Product
-from ..epilogue import activate, finish_run, finish_values, make_epilogue
+from ..epilogue import finish_run, finish_values, make_epilogue
 from .patch import Batch, Patch, Stream, factors, load_chunk, locate, open_stream, times
 
 SERIAL_LANES = 8  # whose sums one thread adds by itself
@@ -55,18 +55,16 @@ class DirectKernel(Kernel):
         self.wait_for_prior_grid()
         self.main_loop(arguments, patch, split * shared.lanes + lane, acc)
 
-        # Each branch has a loop of its own, lest plain stores pay for the other terms' addresses.
         patch = patch._replace(batch=(patch.batch[0], patch.batch[1] + split))
-        if (shared.is_plain != 0) & (shared.lanes == 1):
+        own = cute.recast_ptr(smem, dtype=self.wide) + thread * self.run_length
+        is_plain = cutlass.Boolean(self.spec.fusion is None) & (shared.is_plain != 0)
+        if ~is_plain:
+            self.share_out(arguments, patch, lane, own, acc, self.finish)
+        elif shared.lanes > 1:
+            self.share_out(arguments, patch, lane, own, acc, self.store)
+        else:
             for run in cutlass.range_constexpr(self.runs):
                 self.store(arguments, self.run_of(acc, run), *self.place(patch, run))
-        else:
-            own = cute.recast_ptr(smem, dtype=self.wide) + thread * self.run_length
-            self.fold_lanes(shared, lane, own, acc)
-            if shared.is_plain != 0:
-                self.share_out(arguments, patch, lane, own, self.store)
-            else:
-                self.share_out(arguments, patch, lane, own, self.finish)
 
     @cute.jit
     def main_loop(self, arguments: Any, patch: Patch, lane: Int32, acc: cute.Tensor) -> None:
@@ -139,10 +137,12 @@ class DirectKernel(Kernel):
         patch: Patch,
         lane: Int32,
         own: cute.Pointer,
+        acc: cute.Tensor,
         finish: cutlass.Constexpr[Callable],
     ) -> None:
         """The lanes take turns with their patch's runs: each adds one up, and finishes it."""
         shared, length = arguments.product, self.run_length
+        self.fold_lanes(shared, lane, own, acc)
         step = (Int32(1) << shared.lane_shift) * length
         sums = cute.make_rmem_tensor(length, self.wide)
         for run in cutlass.range(lane, self.runs, shared.lanes, unroll=1):
@@ -174,10 +174,10 @@ class DirectKernel(Kernel):
             run.store(values)
 
     def scaled(self, arguments: Any, sums: cute.Tensor) -> cute.TensorSSA:
-        epilogue = make_epilogue(self.spec.c, arguments.epilogue)
-        return finish_values(epilogue, sums, partial(activate, None))
+        return finish_values(make_epilogue(self.spec.c, arguments.epilogue), sums)
 
     def finish(
         self, arguments: Any, sums: cute.Tensor, row: Int32, column: Int32, batch: Batch
     ) -> None:
-        finish_run(make_epilogue(self.spec.c, arguments.epilogue), sums, row, column, batch)
+        epilogue = make_epilogue(self.spec.c, arguments.epilogue, self.spec.fusion)
+        finish_run(epilogue, sums, row, column, batch)

@@ -1,6 +1,7 @@
 """Between the caller's arrays (torch, NumPy, DLPack; host or GPU) and torch tensors on a GPU."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -54,28 +55,31 @@ def _view(name: str, array: Any) -> Tensor:
         raise TypeError(f"{name} is a {kind}; pass a torch tensor, a NumPy array or a DLPack array")
     try:
         view = _view_of_numpy if isinstance(array, np.ndarray) else dlpack.view
-        tensor, is_writable = view(array)
+        tensor = view(array, name == "C")
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         dtype = getattr(array, "dtype", "unknown")
         raise TypeError(f"{name}, of type {dtype}, cannot be used as a tensor: {error}") from None
-    if name == "C" and not is_writable:
+    if tensor is None:
         raise ValueError("C is read-only; pass a writable array, or None")
     return tensor
 
 
-def _view_of_numpy(array: np.ndarray) -> tuple[Tensor, bool]:
+def _view_of_numpy(array: np.ndarray, is_written: bool) -> Tensor | None:
     """NumPy has bf16 and fp8 only through ml_dtypes, which torch does not read: pass the bits."""
+    if is_written and not array.flags.writeable:
+        return None
     dtype = getattr(torch, array.dtype.name)
     if dtype.is_complex:
         bits = array
     else:
         bits = array.view(np.dtype(f"i{array.itemsize}").newbyteorder(array.dtype.byteorder))
     with warnings.catch_warnings(action="ignore"):  # torch warns of read-only arrays
-        return torch.from_numpy(bits).view(dtype), array.flags.writeable
+        return torch.from_numpy(bits).view(dtype)
 
 
 def _backward_axes(array: Any) -> list[int]:
-    return [axis for axis, stride in enumerate(getattr(array, "strides", ())) if stride < 0]
+    strides = getattr(array, "strides", None) or (0,)
+    return [axis for axis, stride in enumerate(strides) if stride < 0] if min(strides) < 0 else []
 
 
 def _reverse(array: Any, axes: list[int]) -> Any:
@@ -107,19 +111,39 @@ def check_result_type(A: Any, C: Any, dtype: DType) -> None:
 def deliver(result: Tensor, arrays: tuple, tensors: Tensors) -> Any:
     """Put the result into the caller's C, or into a new array of A's kind."""
     A, C, device = arrays[0], arrays[2], tensors["A"].device
-    with torch.no_grad():
-        if C is None:
-            C = _as_kind_of(A, result.to(device))
-        elif backwards := _backward_axes(C):
-            _view("C", _reverse(C, backwards)).copy_(result.flip(backwards))
-        elif isinstance(C, Tensor):
-            C.copy_(result)
-        elif result is not tensors["C"]:
-            tensors["C"].copy_(result)
+    if C is None:
+        result = _as_kind_of(A, result.to(device))
+    elif isinstance(C, Tensor):
+        _copy_into(C, C, result)
+    elif result is not tensors["C"] or _backward_axes(C):
+        _copy_into(C, tensors["C"], result)
     if tensors["A"].is_cuda:  # Inputs count too: their library may overwrite or free them next.
-        foreign = (each for each in arrays if not isinstance(each, Tensor | None))
-        dlpack.make_libraries_wait(foreign, device)
-    return C
+        foreign = [each for each in arrays if each is not None and not isinstance(each, Tensor)]
+        dlpack.make_libraries_wait(foreign, device, result)
+    return result if C is None else C
+
+
+@torch.no_grad()
+def _copy_into(C: Any, tensor: Tensor, result: Tensor) -> None:
+    if backwards := _backward_axes(C):
+        _view("C", _reverse(C, backwards)).copy_(result.flip(backwards))
+    else:
+        tensor.copy_(result)
+
+
+def through_tensors(multiply: Callable[[Tensor, Tensor], Tensor], A: Any, B: Any) -> Any:
+    """`multiply(A, B)` for arrays of any library. The result is of A's kind."""
+    tensors, is_foreign = as_tensors(A, B, None), not isinstance(A, Tensor)
+    if is_foreign and tensors["B"].requires_grad and torch.is_grad_enabled():
+        raise TypeError(
+            f"B requires a gradient, which a result of A's kind, {type(A).__name__}, cannot "
+            "record; pass A as a torch tensor, or detach B"
+        )
+    place = "cuda" if tensors["A"].is_cuda else "cpu"
+    if is_foreign and torch.is_autocast_enabled(place):  # which is only for PyTorch's own results
+        multiply = torch.autocast(place, enabled=False)(multiply)
+    result = deliver(multiply(tensors["A"], tensors["B"]), (A, B, None), tensors)
+    return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 
 
 def _as_kind_of(array: Any, tensor: Tensor) -> Any:

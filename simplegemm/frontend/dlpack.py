@@ -3,21 +3,50 @@
 import ctypes
 import sys
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import DLDeviceType, to_dlpack
 
-PER_THREAD_STREAM, NO_STREAM = 2, -1  # as the `stream` of `__dlpack__`
+from ..core import private_torch
+
+LEGACY_STREAM, PER_THREAD_STREAM, NO_STREAM = 1, 2, -1  # as the `stream` of `__dlpack__`
+GPU = DLDeviceType.kDLROCM if torch.version.hip else DLDeviceType.kDLCUDA
+VERSION = (1, 0)
 READ_ONLY, IS_COPIED = 1, 2  # flags of a DLManagedTensorVersioned
 FLAGS_OFFSET = 24  # in that struct: after the version, the manager and the deleter
 VERSIONED = b"dltensor_versioned"  # the name of a capsule that holds one
 
 
-def view(array: Any) -> tuple[Tensor, bool]:
-    """A tensor on the array's memory, and whether a result may be written into it."""
-    imported = _Import(array)
-    return torch.from_dlpack(imported), not imported.flags & (READ_ONLY | IS_COPIED)
+def view(array: Any, is_written: bool) -> Tensor | None:
+    """A tensor on the array's memory, or None if a result must be written there and cannot be."""
+    kind, index = array.__dlpack_device__()
+    if kind != GPU:
+        capsule = _export(array)
+    elif index == private_torch.current_device():
+        capsule = _export(array, stream=_our_stream(index))
+    else:  # A library looks up its current stream on the current device.
+        with torch.cuda.device(index):
+            capsule = _export(array, stream=_our_stream(index))
+    if is_written and _capsule_is_valid(capsule, VERSIONED):  # PyTorch ignores these flags.
+        flags = ctypes.c_uint64.from_address(_capsule_pointer(capsule, VERSIONED) + FLAGS_OFFSET)
+        if flags.value & (READ_ONLY | IS_COPIED):
+            return None
+    return torch.from_dlpack(capsule)
+
+
+def _export(array: Any, **options: Any) -> Any:
+    try:
+        return array.__dlpack__(max_version=VERSION, **options)
+    except TypeError:  # as the protocol asks, for a library from before its versions
+        return array.__dlpack__(**options)
+
+
+def _our_stream(index: int) -> int:
+    """As DLPack names it. PyTorch's own objects for streams take longer than a launch."""
+    return private_torch.current_stream(index) or (0 if torch.version.hip else LEGACY_STREAM)
 
 
 def as_kind_of(array: Any, tensor: Tensor) -> Any:
@@ -26,9 +55,14 @@ def as_kind_of(array: Any, tensor: Tensor) -> Any:
     return from_dlpack(_Export(tensor)) if from_dlpack else tensor
 
 
-def make_libraries_wait(arrays: Iterable[Any], device: torch.device) -> None:
-    """Have each array's library queue its next work on this GPU after our stream's."""
-    for array in {type(each): each for each in arrays}.values():
+def make_libraries_wait(arrays: Iterable[Any], device: torch.device, new: Any = None) -> None:
+    """Have each array's library queue its next work on this GPU after our stream's.
+
+    The library that has just taken the `new` array already does.
+    """
+    for kind, array in {type(each): each for each in arrays}.items():
+        if kind is type(new):
+            continue
         if _importer(array):  # Any library can take this type, whatever the result's is.
             as_kind_of(array, torch.empty(1, dtype=torch.float32, device=device))
         else:  # Nothing tells us its stream.
@@ -38,26 +72,13 @@ def make_libraries_wait(arrays: Iterable[Any], device: torch.device) -> None:
 def _importer(array: Any) -> Callable[[Any], Any] | None:
     if hasattr(array, "__array_namespace__"):
         return array.__array_namespace__().from_dlpack
-    packages = (sys.modules.get(kind.__module__.partition(".")[0]) for kind in type(array).__mro__)
+    return _importer_of_package(type(array))
+
+
+@cache
+def _importer_of_package(array_type: type) -> Callable[[Any], Any] | None:
+    packages = (sys.modules.get(kind.__module__.partition(".")[0]) for kind in array_type.__mro__)
     return next((each.from_dlpack for each in packages if hasattr(each, "from_dlpack")), None)  # type: ignore[union-attr]
-
-
-class _Import:
-    """Reads the flags of the capsule as it passes, since PyTorch ignores them."""
-
-    def __init__(self, array: Any) -> None:
-        self.array, self.flags = array, 0
-        self.__dlpack_device__ = array.__dlpack_device__
-
-    def __dlpack__(self, **options: Any) -> Any:
-        # A library looks up its current stream on the current device.
-        index = -1 if options.get("stream") is None else self.__dlpack_device__()[1]
-        with torch.cuda.device(index):
-            capsule = self.array.__dlpack__(**options)
-        if _capsule_is_valid(capsule, VERSIONED):
-            flags = _capsule_pointer(capsule, VERSIONED) + FLAGS_OFFSET
-            self.flags = ctypes.c_uint64.from_address(flags).value
-        return capsule
 
 
 class _Export:
@@ -65,10 +86,18 @@ class _Export:
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
-        self.__dlpack_device__ = tensor.__dlpack_device__
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        if not self.tensor.is_cuda:
+            return self.tensor.__dlpack_device__()
+        return GPU, self.tensor.get_device()
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
-        with torch.cuda.device(self.tensor.get_device()):
+        index = self.tensor.get_device()
+        is_current = self.tensor.is_cuda and index == private_torch.current_device()
+        if is_current and stream == _our_stream(index) and not options.get("copy"):
+            return to_dlpack(self.tensor)  # The usual case needs no event, and no version.
+        with torch.cuda.device(index):
             if stream == PER_THREAD_STREAM:
                 torch.cuda.ExternalStream(stream).wait_stream(torch.cuda.current_stream())
                 stream = NO_STREAM

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from simplegemm import gemm
+from simplegemm.core import private_torch
 from simplegemm.frontend import arrays, dlpack
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*reference path")
@@ -85,7 +86,7 @@ class Library:
 
 @pytest.fixture
 def cuda(monkeypatch):
-    state = SimpleNamespace(current=0, ours=Mock(), external=Mock())
+    state = SimpleNamespace(current=0, handle=0, ours=Mock(), external=Mock())
 
     @contextmanager
     def device(index):
@@ -96,6 +97,8 @@ def cuda(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device", device)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda *_: state.ours)
     monkeypatch.setattr(torch.cuda, "ExternalStream", state.external)
+    monkeypatch.setattr(private_torch, "current_device", lambda: state.current)
+    monkeypatch.setattr(private_torch, "current_stream", lambda index: state.handle)
     return state
 
 
@@ -121,3 +124,23 @@ def test_the_host_waits_for_a_library_that_cannot_import(cuda):
     c = torch.ones(1)
     arrays.deliver(c, (Foreign(ones(1)), c, c), {"A": OnSecondGpu(cuda)})
     cuda.ours.synchronize.assert_called_once()
+
+
+@pytest.mark.parametrize(("ours", "theirs", "passed"), [(0, 1, -1), (77, 77, -1), (77, 1, 1)])
+def test_a_result_waits_for_an_event_only_on_another_stream(
+    cuda, monkeypatch, ours, theirs, passed
+):
+    monkeypatch.setattr(dlpack, "to_dlpack", lambda tensor: -1)
+    cuda.current, cuda.handle = 1, ours
+    assert dlpack.as_kind_of(Library(stream=theirs), OnSecondGpu(cuda)) == passed
+
+
+@pytest.mark.parametrize(("current", "ours", "passed"), [(1, 0, 1), (1, 77, 77), (0, 77, 77)])
+def test_an_array_is_exported_to_our_stream_from_its_own_device(cuda, current, ours, passed):
+    class Exporter(OnSecondGpu):
+        def __dlpack__(self, *, stream, **options):
+            assert (cuda.current, stream) == (1, passed)
+            return ones(3).__dlpack__(**options)
+
+    cuda.current, cuda.handle = current, ours
+    assert dlpack.view(Exporter(cuda), is_written=True).tolist() == [1, 1, 1]

@@ -4,7 +4,7 @@ A PyTorch that drops one of them costs speed, and neither the import nor a resul
 """
 
 from collections.abc import Callable
-from operator import attrgetter
+from operator import attrgetter, call
 from typing import Any, TypeVar
 
 import torch
@@ -47,10 +47,15 @@ is_zero_tensor = _private("Tensor._is_zerotensor", lambda tensor: False)
 
 
 def guard(*tensors: Tensor) -> Callable[..., bool]:
-    """Tests for the same class, type, device, shape, strides, and lazy conjugation or negation."""
+    """Tests for the same class, type, device, shape, strides, `requires_grad`, and lazy
+    conjugation or negation.
+    """
     if _TensorGuards is None:
         kinds, expected = list(map(type, tensors)), list(map(_facts, tensors))
         return lambda *new: list(map(type, new)) == kinds and list(map(_facts, new)) == expected
+    if len(set(map(id, tensors))) < len(tensors):  # as in `gemm(X, X)`, which one guard refuses
+        each = list(map(guard, tensors))
+        return lambda *new: all(map(call, each, new))
     return _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
@@ -60,7 +65,14 @@ def _facts(tensor: Tensor) -> tuple | None:
         layout = tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
     except RuntimeError:  # It is sparse or nested, or a transform has wrapped it.
         return None
-    return tensor.dtype, tensor.device, layout, count_dispatch_modes(), torch.jit.is_tracing()
+    return (
+        tensor.dtype,
+        tensor.device,
+        tensor.requires_grad,
+        layout,
+        count_dispatch_modes(),
+        torch.jit.is_tracing(),
+    )
 
 
 def runs_while_tracing(function: Function) -> Function:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor, is_grad_enabled
@@ -10,6 +11,7 @@ from torch.compiler import is_dynamo_compiling
 from ..configs import Config
 from ..core.plans import Plan
 from ..core.private_torch import runs_while_tracing
+from ..core.roles import ARRAYS
 from ..quantized import Quantized
 from . import calls, custom_op, eager, packed, tracing
 from .calls import forget_plans, make_plan
@@ -17,7 +19,7 @@ from .operands import Options, check_scalar
 
 __all__ = ["forget_plans", "gemm", "make_plan", "plan"]
 
-NO_ARGS = ()
+NO_ARGS, AT_GATE = (), ARRAYS.index("gate")
 
 
 def gemm(
@@ -58,31 +60,34 @@ def gemm(
     arrays: tuple = (A, B, C, bias, scale_a, scale_b)  # in the order of `roles.ARRAYS`
     alpha = float(alpha) if type(alpha) is int else check_scalar("alpha", alpha)
     beta = float(beta) if type(beta) is int else check_scalar("beta", beta)
-    program, numbers = None, ()
-    if (
-        not gate is gate_bias is scale_gate is groups is epilogue is None
-        or epilogue_args is not NO_ARGS
-    ):
-        more = (gate, gate_bias, scale_gate, groups)
-        arrays, numbers, activation, program = _fuse(
-            arrays, more, activation, epilogue, epilogue_args
+    program, numbers, weight = None, (), None
+    is_plain = gate is gate_bias is scale_gate is groups is epilogue is None
+    if not is_plain or epilogue_args is not NO_ARGS or type(B) is Quantized:
+        arrays += (gate, gate_bias, scale_gate, groups)
+        arrays, numbers, activation, program, weight = _fuse(
+            arrays, activation, epilogue, epilogue_args
         )
-    weight = None
-    if type(B) is Quantized or type(gate) is Quantized:
-        arrays, weight = packed.spread(arrays)
-    terms = (activation, out_dtype, precision, config, batch_invariant, program, weight)
-    options = (alpha != 0, beta != 0, *terms)
-    if is_grad_enabled():
-        for array in arrays:
-            if array is not None and getattr(array, "requires_grad", False):
-                _warn_of_lost_gradients()
-                break
-    if is_dynamo_compiling() and isinstance(A, Tensor):
-        return custom_op.call(arrays, alpha, beta, Options(*options), numbers)
-    if (result := calls.repeat(arrays, alpha, beta, options, numbers)) is not None:
-        return result
-    run = custom_op.call if custom_op.is_needed(arrays) else eager.run
-    return run(arrays, alpha, beta, Options(*options), numbers)
+    reads, reads_c = alpha != 0.0, beta != 0.0
+    terms = (
+        reads,
+        reads_c,
+        activation,
+        out_dtype,
+        precision,
+        config,
+        batch_invariant,
+        program,
+        weight,
+    )
+    is_compiling = is_dynamo_compiling() and isinstance(A, Tensor)
+    if not is_compiling:
+        result = calls.repeat(arrays, alpha, beta, terms, numbers, _warn_from_repeat)
+        if result is not None:
+            return result
+    if is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in arrays):
+        _warn_of_lost_gradients()
+    run = custom_op.call if is_compiling or custom_op.is_needed(arrays) else eager.run
+    return run(arrays, alpha, beta, Options(*terms), numbers)
 
 
 def plan(
@@ -109,26 +114,33 @@ def plan(
 ) -> Plan:
     """What `gemm` would do with these arguments, and why. Nothing is compiled or launched."""
     alpha, beta = check_scalar("alpha", alpha), check_scalar("beta", beta)
-    arrays, more = (A, B, C, bias, scale_a, scale_b), (gate, gate_bias, scale_gate, groups)
-    every, _, activation, program = _fuse(arrays, more, activation, epilogue, epilogue_args)
-    every, weight = packed.spread(every) if Quantized in (type(B), type(gate)) else (every, None)
+    arrays = (A, B, C, bias, scale_a, scale_b, gate, gate_bias, scale_gate, groups)
+    every, _, activation, program, weight = _fuse(arrays, activation, epilogue, epilogue_args)
     terms = (activation, out_dtype, precision, config, batch_invariant, program, weight)
     return eager.plan(every, alpha, beta, Options(alpha != 0, beta != 0, *terms))
 
 
-def _fuse(arrays: tuple, more: tuple, activation: Any, epilogue: Any, arguments: Any) -> tuple:
-    """All the arrays, the epilogue's numbers, the activation that is left, and the program."""
+def _fuse(arrays: tuple, activation: Any, epilogue: Any, arguments: Any) -> tuple:
+    """All the arrays, the epilogue's numbers, the activation that is left, the program, and the
+    format of a quantized weight.
+    """
     inputs, numbers, kinds = tracing.separate(arguments)
-    program, is_gated = None, more[0] is not None
+    program, is_gated = None, arrays[AT_GATE] is not None
     if is_gated or epilogue is not None or kinds:
         program, activation = tracing.program_of(epilogue, kinds, activation, is_gated), None
-    return (*arrays, *more, *inputs), numbers, activation, program
+    arrays, weight = (*arrays, *inputs), None
+    if type(arrays[1]) is Quantized or type(arrays[AT_GATE]) is Quantized:
+        arrays, weight = packed.spread(arrays)
+    return arrays, numbers, activation, program, weight
 
 
 @runs_while_tracing  # torch.compile would break its graph at a warning.
-def _warn_of_lost_gradients() -> None:
+def _warn_of_lost_gradients(stacklevel: int = 3) -> None:
     warnings.warn(
         "an input of simplegemm.gemm requires a gradient, but gemm records none. Use "
         "simplegemm.linear or simplegemm.matmul, or call gemm under torch.no_grad().",
-        stacklevel=3,
+        stacklevel=stacklevel,
     )
+
+
+_warn_from_repeat = partial(_warn_of_lost_gradients, 4)

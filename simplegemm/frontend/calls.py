@@ -1,9 +1,10 @@
 """Plans made ready for tensors of one shape, stride and alignment: the path of a repeated call."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -26,7 +27,9 @@ from .overlap import Footprint, check_no_overlap
 from .storage import LARGEST_OFFSET, is_readable
 
 MAX_REMEMBERED_SHAPES = 16384
-MAX_CALLS_PER_SHAPE = 16  # they differ in type, strides or alignment, and are tried in turn
+MAX_CALLS_PER_SHAPE = (
+    64  # of operands with as many bytes. They are tried in turn, the newest first.
+)
 MIN_SMS = 16  # under any carve-out, so that the largest cluster still fits
 AT_C, AT_WORKSPACE, NO_ADDRESSES = BUFFERS.index("C"), BUFFERS.index(WORKSPACE), [0] * len(BUFFERS)
 
@@ -34,16 +37,28 @@ _calls: dict[tuple, tuple["Call", ...]] = {}
 
 
 def repeat(
-    arrays: tuple, alpha: complex, beta: complex, options: tuple, numbers: Sequence = ()
+    arrays: tuple,
+    alpha: complex,
+    beta: complex,
+    options: tuple,
+    numbers: Sequence = (),
+    on_gradients: Callable[[], None] | None = None,
 ) -> Any:
-    """Launch and return C, if a call like this one is remembered."""
-    try:
-        remembered = _calls.get(_key(arrays, alpha, beta, options), ())
+    """Launch and return C, if a call like this one is remembered. Every step here is timed."""
+    try:  # Each remembered call checks the rest: shapes, types and strides.
+        key = (arrays[0].nbytes, arrays[1].nbytes, len(arrays), type(alpha + beta), options)
+        remembered = _calls.get(key, ())
     except (AttributeError, TypeError, RuntimeError):  # a bad argument, which `eager` will name
         return None
     for call in remembered:
-        if (result := call.attempt(arrays, alpha, beta, numbers)) is not None:
-            return result
+        for at in call.absent:
+            if arrays[at] is not None:
+                break
+        else:
+            if (result := call.attempt(arrays, alpha, beta, numbers)) is not None:
+                if call.has_gradients and on_gradients and torch.is_grad_enabled():
+                    on_gradients()
+                return result
     return None
 
 
@@ -60,9 +75,10 @@ def first(
     if (result := repeat(arrays, alpha, beta, options, numbers)) is None:
         tensors = {name: x for name, x in zip(ARRAYS, arrays, strict=False) if x is not None}
         call = Call(*bind(problem, tensors["A"].get_device(), options.config), tensors)
+        call.absent = [at for at, each in enumerate(arrays) if each is None]
         if len(_calls) >= MAX_REMEMBERED_SHAPES:
             _calls.clear()
-        key = _key(arrays, alpha, beta, options)
+        key = (arrays[0].nbytes, arrays[1].nbytes, len(arrays), type(alpha + beta), options)
         _calls[key] = (call, *_calls.get(key, ()))[:MAX_CALLS_PER_SHAPE]
         result = call.attempt(arrays, alpha, beta, numbers)
     assert result is not None
@@ -81,11 +97,6 @@ def forget_plans() -> None:
     """Make later calls plan afresh, after a tuning table has changed."""
     _calls.clear()
     _bind.cache_clear()
-
-
-def _key(arrays: tuple, alpha: complex, beta: complex, options: tuple) -> tuple:
-    """Each remembered call checks the rest: the other shapes, and types and strides."""
-    return (arrays[0].shape, arrays[1].shape, type(alpha + beta), options, tuple(map(type, arrays)))
 
 
 def bind(problem: Problem, device_index: int, config: Config | None) -> tuple[Plan, Launcher]:
@@ -108,9 +119,11 @@ class Call:
     def __init__(self, plan: Plan, launch: Launcher, example: Tensors) -> None:
         problem = plan.problem
         given = {BUFFERS.index(name): tensor for name, tensor in example.items()}
-        # A guard of several tensors would refuse one that is passed twice, as in `gemm(X, X)`.
-        self.expected = [(at, guard(x), x.data_ptr() % VECTOR_BYTES) for at, x in given.items()]
+        self.pick, self.matches = itemgetter(*given), guard(*given.values())
+        self.misalignments = [(at, x.data_ptr() % VECTOR_BYTES) for at, x in given.items()]
         spans = {at: Footprint.of(each).span for at, each in given.items()}
+        self.absent: list[int] = []
+        self.has_gradients = any(each.requires_grad for each in given.values())
         self.c_span = spans.pop(AT_C, 0)
         self.input_spans = list(spans.items())
         self.output = problem.c.dtype
@@ -126,14 +139,14 @@ class Call:
 
     def attempt(self, tensors: tuple, alpha: complex, beta: complex, numbers: Sequence = ()) -> Any:
         """Launch and return C, unless `tensors` (ordered as `ARRAYS`) differ from the example."""
-        if private_torch.sm_carveout() != self.carveout:
+        if not self.matches(*self.pick(tensors)) or private_torch.sm_carveout() != self.carveout:
             return None
         addresses = NO_ADDRESSES.copy()
-        for at, matches, misalignment in self.expected:
-            tensor = tensors[at]
-            if not matches(tensor) or (address := tensor.data_ptr()) % VECTOR_BYTES != misalignment:
+        for at, misalignment in self.misalignments:
+            address = tensors[at].data_ptr()
+            if address % VECTOR_BYTES != misalignment:
                 return None
-            if address < LARGEST_OFFSET and not is_readable(tensor):
+            if address < LARGEST_OFFSET and not is_readable(tensors[at]):
                 return None
             addresses[at] = address
         if private_torch.current_device() != self.device_index:

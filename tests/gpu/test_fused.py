@@ -140,7 +140,7 @@ def test_a_cast_rounds_and_saturates_as_the_reference_does(family, dtype, rows):
     a, b = (torch.zeros(size, 64, dtype=torch.float16).cuda() for size in x.shape)
 
     def both(_, x):
-        return x.to(dtype), x.to(dtype).float() + 1
+        return x.to(dtype), (x.to(dtype).float() + 1).float()
 
     narrow, wide = simplegemm.gemm(a, b, epilogue=both, epilogue_args=(x.cuda(),), config=family)
     limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)

@@ -48,8 +48,8 @@ def _microseconds(problem: Problem, device: Device) -> tuple[float, float]:
     multiplying = count * len(MODULI) * padded / (INT8_EFFICIENCY * int8 * cycles)
 
     across, depth = ceil_div(n, block.n), ceil_div(k, block.k)
-    # Operands are read twice, and their residues written. C's residues are written and read.
-    moved = (16 + len(MODULI)) * (m * across + n) * k + (8 + 2 * len(MODULI)) * m * n * depth
+    # Operands are read twice, and their residues written. C's are written under the product.
+    moved = (16 + len(MODULI)) * (m * across + n) * k + (8 + len(MODULI)) * m * n * depth
     moving = count * moved / (MEMORY_EFFICIENCY * device.memory_rate)
     launches = ceil_div(count, block.matrices) * across * depth * (1 + 4 * ceil_div(m, block.m))
     native = count * m * n * k / (rates.fp64_multiply_adds * cycles)

@@ -39,7 +39,7 @@ class RebuildKernel(Kernel):
         matrix, down = divide(rest, arguments.down)
         top, place = down * REBUILT_ROWS, across * GUARD_TILE + 4 * lane
         left, bottom = place - 2 * (lane & 3), cutlass.min(top + REBUILT_ROWS, shape.rows)
-        sums = cute.make_rmem_tensor((2, 2), Float64)
+        pair = cute.make_rmem_tensor(2, Float64)
         coming = cute.make_rmem_tensor(len(MODULI), Int32)  # the next row's, loaded ahead
 
         self.wait_for_prior_grid()
@@ -50,11 +50,12 @@ class RebuildKernel(Kernel):
                 words = [coming[i] for i in range(len(MODULI))]
                 load_words(arguments.residues, row + WARPS, bottom, place, matrix, coming)
                 of_a = fact(guard.a.exponents, row, shape.rows, matrix)
-                for i in cutlass.range_constexpr(len(COLUMNS)):
-                    sums[i] = rebuilt(words, i) * power_of_two(of_a + of_b[i])
-                for i in cutlass.range_constexpr(2):
-                    column = left + COLUMNS[2 * i]
-                    finish_run(epilogue, sums[None, i], row, column, (matrix, Int32(0)))
+                sums = [rebuilt(words, i) * power_of_two(of_a + x) for i, x in enumerate(of_b)]
+                # A real loop, or the epilogue's addresses would be worked out ahead, and spill.
+                for half in cutlass.range(2, unroll=1):
+                    for i in cutlass.range_constexpr(2):
+                        pair[i] = cutlass.select_(half == 0, sums[i], sums[2 + i])
+                    finish_run(epilogue, pair, row, left + half * COLUMNS[2], (matrix, Int32(0)))
 
 
 @cute.jit

@@ -38,7 +38,7 @@ class Panel(NamedTuple):
 
 
 def applies(problem: Problem, config: Config | None) -> bool:
-    return problem.precision == "ozaki"
+    return problem.precision == Precision.OZAKI
 
 
 def why_not_emulated(problem: Problem, device: Device, config: Config | None) -> str | None:

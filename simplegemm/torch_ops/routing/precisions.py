@@ -32,7 +32,7 @@ def by_type(precision: Any) -> ByType:
 
 def settled(problem: Problem, device: Device) -> Problem:
     """Without "ozaki" if it will not be emulated, so that it is routed and reported as it runs."""
-    if problem.precision != "ozaki":
+    if problem.precision != Precision.OZAKI:
         return problem
     is_native = isinstance(device, AmdDevice) or why_not_emulated(
         simplified(problem)[0], device, None

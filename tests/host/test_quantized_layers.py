@@ -111,6 +111,8 @@ def test_the_weight_can_be_read_as_a_tensor_but_not_written():
     wanted = layer.quantized_weight.value.dequantize()
     assert (layer.weight.shape, layer.weight.dtype) == (wanted.shape, wanted.dtype)
     assert torch.equal(inputs() @ layer.weight.T, inputs() @ wanted.T)
+    assert torch.equal(torch.cat([layer.weight, wanted]), wanted.repeat(2, 1))
+    assert type(layer.weight + 1) is torch.Tensor
     for write in (
         lambda: layer.weight.data.add_(1),
         lambda: layer.weight.detach().zero_(),

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.fx.node import map_aggregate
 
 from ...quantized import Quantized
 
@@ -15,7 +15,6 @@ class WeightView(Tensor):
     """Has a shape, a type and a device for nothing. Any use of its values dequantizes them."""
 
     source: Quantized
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
     def __new__(cls: Any, source: Quantized) -> "WeightView":
@@ -34,8 +33,8 @@ class WeightView(Tensor):
             return cls(args[0].source)
         if op._schema.is_mutable and isinstance(args[0], cls):
             refuse_to_write()
-        args, kwargs = tree_map_only(cls, lambda view: view.source.dequantize(), (args, kwargs))
-        return op(*args, **kwargs or {})
+        dense: Any = map_aggregate((args, kwargs or {}), _dense)
+        return op(*dense[0], **dense[1])
 
     @property
     def data(self) -> Tensor:
@@ -44,6 +43,10 @@ class WeightView(Tensor):
     @data.setter
     def data(self, value: Tensor) -> None:
         refuse_to_write()
+
+
+def _dense(value: Any) -> Any:
+    return value.source.dequantize() if isinstance(value, WeightView) else value
 
 
 def refuse_to_write() -> None:

@@ -1,23 +1,27 @@
 """Grouped products, whose group sizes only the GPU knows. The batch is the groups."""
 
-import math
-
 from .operand import Operand
-from .problem import Problem, ceil_div
+from .problem import MAX_SIZE, Problem, ceil_div
+
+# Up to here a group's product waits for its weights, as one in decoding does.
+FEW_ROWS = 48
 
 
 def typical(problem: Problem) -> Problem:
-    """A batch of equal products that costs about as much, for selection to weigh."""
+    """Equal products that cost about as much, for selection to weigh."""
     assert problem.groups
     axis, (count,) = problem.groups.axis, problem.batch
     total = getattr(problem, axis)
     if axis == "k":
         return problem.resized(k=ceil_div(total, count))
-    # Rows dealt at random leave some groups empty, and make others larger than the mean.
+    # Rows dealt at random leave some groups empty.
     active = max(1, round(count * (1 - (1 - 1 / count) ** total)))
-    mean = total / active
-    rows = min(total, math.ceil(mean + math.sqrt(mean)))
-    return problem.resized(m=rows)._replace(batch=(active,))
+    rows = ceil_div(total, active)
+    if rows > FEW_ROWS or problem.n * active > MAX_SIZE:
+        return problem.resized(m=rows)._replace(batch=(active,))
+    # A group that outgrows its tile reads its weights again, so leave room for the larger ones.
+    wide = problem.resized(m=min(2 * rows, total), n=problem.n * active)
+    return wide.map(lambda operand, _: operand._replace(batch_strides=()), ())
 
 
 def right_aligned(operand: Operand, axes: str, problem: Problem) -> Operand:

@@ -71,16 +71,14 @@ def first(
     numbers: Sequence = (),
 ) -> Any:
     """Launch and return C, and remember the call. `arrays` are tensors on the GPU."""
-    # The caller's own arrays may have been of another library, which no remembered call matches.
-    if (result := repeat(arrays, alpha, beta, options, numbers)) is None:
-        tensors = {name: x for name, x in zip(ARRAYS, arrays, strict=False) if x is not None}
-        call = Call(*bind(problem, tensors["A"].get_device(), options.config), tensors)
-        call.absent = [at for at, each in enumerate(arrays) if each is None]
-        if len(_calls) >= MAX_REMEMBERED_SHAPES:
-            _calls.clear()
-        key = (arrays[0].nbytes, arrays[1].nbytes, len(arrays), type(alpha + beta), options)
-        _calls[key] = (call, *_calls.get(key, ()))[:MAX_CALLS_PER_SHAPE]
-        result = call.attempt(arrays, alpha, beta, numbers)
+    tensors = {name: each for name, each in zip(ARRAYS, arrays, strict=False) if each is not None}
+    call = Call(*bind(problem, tensors["A"].get_device(), options.config), tensors)
+    call.absent = [at for at, each in enumerate(arrays) if each is None]
+    if len(_calls) >= MAX_REMEMBERED_SHAPES:
+        _calls.clear()
+    key = (arrays[0].nbytes, arrays[1].nbytes, len(arrays), type(alpha + beta), options)
+    _calls[key] = (call, *_calls.get(key, ()))[:MAX_CALLS_PER_SHAPE]
+    result = call.attempt(arrays, alpha, beta, numbers)
     assert result is not None
     return result
 

@@ -15,7 +15,7 @@ from .. import configs
 from ..core import private_torch
 from ..core.program import Program
 from ..core.roles import ARRAYS, ROLES, VECTORS
-from . import calls, eager, fused, operands, packed
+from . import eager, fused, operands, packed
 from .operands import Options
 from .schema import FUSED_GEMM, GEMM, GEMM_INTO, INTO_NAMES, NAMES, library
 
@@ -72,7 +72,7 @@ def _run(names: tuple[str, ...], c: Tensor | None, a: Tensor, b: Tensor, *others
     config = _parse(get("config")) if get("config") else None
     terms = (get("activation"), get("out_dtype"), get("precision"))
     options = Options(alpha != 0, beta != 0, *terms, config, get("batch_invariant", False))
-    return _launch(arrays, alpha, beta, options, ())
+    return eager.launch(arrays, alpha, beta, options)
 
 
 def _run_fused(
@@ -83,15 +83,8 @@ def _run_fused(
     options = options._replace(config=config, weight=weight and tuple(weight))
     c = None if others[0] is None else others[0].clone(memory_format=torch.contiguous_format)
     scalars = float(alpha), float(beta)
-    results = _launch((a, b, c, *others[1:]), *scalars, options, list(map(float, numbers)))
+    results = eager.launch((a, b, c, *others[1:]), *scalars, options, list(map(float, numbers)))
     return list(results) if isinstance(results, tuple) else [results]
-
-
-def _launch(
-    arrays: tuple, alpha: complex, beta: complex, options: Options, numbers: Sequence
-) -> Any:
-    result = calls.repeat(arrays, alpha, beta, options, numbers)
-    return eager.run(arrays, alpha, beta, options, numbers) if result is None else result
 
 
 def _run_into(*arguments: Any) -> None:

@@ -20,32 +20,57 @@ def run(
     arrays: tuple, alpha: complex, beta: complex, options: Options, numbers: Sequence = ()
 ) -> Any:
     tensors = as_tensors(*arrays)
+    own = tuple(map(tensors.get, ARRAYS[: len(arrays)]))
+    is_converted = not all(map(operator.is_, own, arrays))
+    # Another library's arrays match no remembered call until they are tensors.
+    result = calls.repeat(own, alpha, beta, options, numbers) if is_converted else None
+    if result is not None:
+        return _delivered(result, arrays, tensors)
     problem = checked(tensors, alpha, beta, options)
     check_result_type(arrays[0], arrays[2], problem.c.dtype)
     for output in problem.epilogue.outputs:
         check_result_type(arrays[0], None, output.dtype)
-    has_gpu = tensors["A"].is_cuda or torch.cuda.is_available()
-    if options.weight and (torch.version.hip or not has_gpu):
-        tensors, options = (
-            packed.dequantized(tensors, options.weight),
-            options._replace(weight=None),
-        )
-        problem = checked(tensors, alpha, beta, options)
-    if not has_gpu:
-        result = unfused.gemm(problem, tensors, alpha, beta, numbers, reference.gemm)
+    if tensors["A"].is_cuda and not _runs_unfused(problem):
+        result = calls.first(problem, own, alpha, beta, options, numbers)
+        return _delivered(result, arrays, tensors) if is_converted else result
+    if tensors["A"].is_cuda or not torch.cuda.is_available():
+        result = _run_unfused(problem, tensors, alpha, beta, options, numbers)
     else:
-        on_gpu = tensors
-        if not tensors["A"].is_cuda:
-            on_gpu = upload(tensors, problem.reads_c or bool(problem.groups))
-            problem = checked(on_gpu, alpha, beta, options)
+        on_gpu = upload(tensors, problem.reads_c or bool(problem.groups))
         own = tuple(map(on_gpu.get, ARRAYS[: len(arrays)]))
-        if torch.version.hip and unfused.has_parts(problem):
-            product = partial(_plain_product, options.config)
-            result = unfused.gemm(problem, on_gpu, alpha, beta, numbers, product)
-        else:
-            result = calls.first(problem, own, alpha, beta, options, numbers)
-            if all(map(operator.is_, own, arrays)):
-                return result
+        result = launch(own, alpha, beta, options, numbers)
+    return _delivered(result, arrays, tensors)
+
+
+def launch(
+    arrays: tuple, alpha: complex, beta: complex, options: Options, numbers: Sequence = ()
+) -> Any:
+    """As a remembered call if there is one, and else as a new one."""
+    result = calls.repeat(arrays, alpha, beta, options, numbers)
+    return run(arrays, alpha, beta, options, numbers) if result is None else result
+
+
+def _runs_unfused(problem: Problem) -> bool:
+    return bool(torch.version.hip and (unfused.has_parts(problem) or problem.b.packing))
+
+
+def _run_unfused(
+    problem: Problem,
+    tensors: Tensors,
+    alpha: complex,
+    beta: complex,
+    options: Options,
+    numbers: Sequence,
+) -> Any:
+    """On an AMD GPU, or with no GPU."""
+    if options.weight:
+        tensors = packed.dequantized(tensors, options.weight)
+        problem = checked(tensors, alpha, beta, options._replace(weight=None))
+    product = partial(_plain_product, options.config) if tensors["A"].is_cuda else reference.gemm
+    return unfused.gemm(problem, tensors, alpha, beta, numbers, product)
+
+
+def _delivered(result: Any, arrays: tuple, tensors: Tensors) -> Any:
     if isinstance(result, tuple):
         new = (*arrays[:2], None, *arrays[3:])
         others = (deliver(each, new, tensors) for each in result[1:])
@@ -58,7 +83,7 @@ def _plain_product(
 ) -> torch.Tensor:
     terms = (problem.activation, problem.c.dtype.torch, problem.precision or None)
     options = Options(problem.k > 0, problem.reads_c, *terms, config, problem.batch_invariant)
-    return calls.first(problem, tuple(map(tensors.get, ROLES)), alpha, beta, options)
+    return launch(tuple(map(tensors.get, ROLES)), alpha, beta, options)
 
 
 def plan(arrays: tuple, alpha: complex, beta: complex, options: Options) -> Plan:

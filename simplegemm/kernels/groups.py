@@ -25,6 +25,9 @@ def find_tile(
     if axis is None:
         return work, locate(schedule, work.tile), origin
     (ends,) = all_ends
+    # The searches below take 32 ends at a time, and should wait for memory only once.
+    ahead = cutlass.min(32 * cute.arch.lane_idx(), ends.groups - 1) * ends.stride
+    cute.arch.prefetch((pointer(Int32, ends.address) + ahead).llvm_ptr, cache_level="L1")
     if axis == "k":
         at = locate(schedule, work.tile)
         group, begin, end = at.batch0, *_range_of(ends, at.batch0)

@@ -13,9 +13,11 @@ from .common import numeric
 
 Values = cute.TensorSSA
 COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne}
+# With its rounding spelled out, a sum is never fused with a product, so all kernels round alike.
+add = partial(cute.math.add, rounding=cute.math.RoundingMode.NEAREST_EVEN)
 EXACT: dict[str, Callable[..., Values]] = {
-    "add": operator.add,
-    "sub": operator.sub,
+    "add": add,
+    "sub": lambda x, y: add(x, cute.math.neg(y)),
     "mul": operator.mul,
     "div": operator.truediv,
     "reciprocal": lambda x: cute.full_like(x, 1) / x,

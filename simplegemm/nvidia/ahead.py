@@ -46,7 +46,9 @@ def likely_specs(problem: Problem, device: Device, config: Config | None) -> Ite
     forward = [_resized(problem, m, *layer) for layer in layers]
     forward += [_resized(problem, rows, n, k) for rows in ROWS]
     yield from _by_frequency(forward, device, config)
-    may_train = m >= MIN_TRAINING_ROWS and not problem.b.packing
+    may_train = m >= MIN_TRAINING_ROWS and not (
+        problem.b.packing or problem.fusion or problem.groups
+    )
     if may_train and problem.layout == "kk" and problem.a.dtype == problem.c.dtype:
         plain = problem._replace(epilogue=Epilogue(Scalar.ALPHA))
         of_inputs = [_resized(plain, m, *layer, "kn") for layer in layers]

@@ -16,7 +16,7 @@ from ..core.rewrite import (
     with_row_major_c,
 )
 from ..core.workspace import Workspace
-from ..selection import direct
+from ..selection import direct, grouping
 from .arguments import finish_launch, untouched
 from .launch import Context, Launch
 from .lowerings import lower, product_of
@@ -61,7 +61,7 @@ def make_plan(problem: Problem, device: Device, config: Config | None) -> Plan:
         config, reason = None, "there is nothing to multiply"
         steps, size = [epilogue_alone(inner, family, device)], 0
     else:
-        config, reason = selection.choose(product, device, config)
+        config, reason = (grouping if product.groups else selection).choose(product, device, config)
         reason = f"the native kernel runs, since {remark}; {reason}" if remark else reason
         steps, size = launches(inner, config, device)
     return Plan(problem, device.name, config, reason, tuple(steps), size, host_loop)

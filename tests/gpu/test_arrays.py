@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from simplegemm import gemm
+from simplegemm import gemm, matmul
+from simplegemm.benchmark import timing
 from simplegemm.benchmark.check import check
 from simplegemm.frontend import reference
 
@@ -105,3 +106,23 @@ def test_jax_arrays_give_a_jax_array_and_cannot_be_written(monkeypatch):
     check(torch.from_numpy(np.array(c)).cuda(), a, b)
     with pytest.raises(TypeError, match="JAX array, which cannot be written"):
         gemm(*theirs, c)
+
+
+@pytest.mark.parametrize(
+    "shapes", [((64,), (64,)), ((40, 64), (64,)), ((64,), (3, 64, 8)), ((2, 1, 5, 64), (3, 64, 8))]
+)
+def test_matmul_is_cupy_s_own_operator(shapes):
+    cupy = pytest.importorskip("cupy")
+    a, b = (cupy.random.randint(-3, 4, shape).astype(cupy.float32) for shape in shapes)
+    for _ in range(2):  # the second is a remembered call
+        result = matmul(a, b)
+        assert isinstance(result, cupy.ndarray)
+        np.testing.assert_array_equal(result.get(), a.get() @ b.get(), strict=True)
+
+
+@pytest.mark.parametrize("function", [gemm, matmul])
+def test_a_repeated_cupy_call_takes_under_50_us_of_host_time(function):
+    cupy = pytest.importorskip("cupy")
+    a = cupy.ones((64, 64), cupy.float32)
+    function(a, a)
+    assert timing.host_time(lambda: function(a, a)) < 50

@@ -23,8 +23,8 @@ def _times_sigmoid(x: Real, minus_log2_odds: Real) -> Real:
     return x * cute.math.rcp(odds + 1.0, approx=True, ftz=True)
 
 
-def sigmoid(x: Float32) -> Float32:
-    return _times_sigmoid(Float32(1), x * Float32(-LOG2_E))
+def sigmoid(x: Real) -> Real:
+    return _times_sigmoid(type(x)(1), x * type(x)(-LOG2_E))
 
 
 def relu(x: Real) -> Real:

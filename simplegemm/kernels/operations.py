@@ -9,42 +9,53 @@ from cutlass import Float32, Int8, cute
 
 from ..core.program import ACTIVATIONS, CASTS
 from . import activations
+from .activations import Real
 from .common import numeric
 
 Values = cute.TensorSSA
-COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne}
+
+
+def _choose(condition: cutlass.Boolean, x: Real, y: Real) -> Real:
+    return type(x)(cutlass.select_(condition, x, y))
+
+
+def _comparison(holds: Callable) -> Callable[..., Real]:
+    return lambda x, y: _choose(holds(x, y), type(x)(1), type(x)(0))
+
+
 # With its rounding spelled out, a sum is never fused with a product, so all kernels round alike.
-add = partial(cute.math.add, rounding=cute.math.RoundingMode.NEAREST_EVEN)
-EXACT: dict[str, Callable[..., Values]] = {
-    "add": add,
-    "sub": lambda x, y: add(x, cute.math.neg(y)),
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "reciprocal": lambda x: cute.full_like(x, 1) / x,
-    "sigmoid": lambda x: cute.full_like(x, 1) / (cute.math.exp(cute.math.neg(x)) + 1),
-    "minimum": partial(cute.math.min, propagate_nan=True),
-    "maximum": partial(cute.math.max, propagate_nan=True),
+_add = partial(cute.math.add, rounding=cute.math.RoundingMode.NEAREST_EVEN)
+# The other operations are in `cute.math`, by the same names.
+EXACT: dict[str, Callable[..., Real]] = {
+    **{name: getattr(activations, name) for name in ACTIVATIONS},
+    **{name: _comparison(getattr(operator, name)) for name in ("lt", "le", "eq")},
+    "ne": lambda x, y: _choose(x == y, type(x)(0), type(x)(1)),
+    "add": _add,
+    "sub": lambda x, y: _add(x, cute.math.neg(y)),
+    "reciprocal": lambda x: type(x)(1) / x,
+    "sigmoid": activations.sigmoid,
+    "minimum": lambda x, y: _choose((x < y) | ~(x == x), x, y),
+    "maximum": lambda x, y: _choose((x > y) | ~(x == x), x, y),
     "round": cute.math.roundeven,
-    "where": lambda condition, x, y: cute.where(condition == 0, y, x),
+    "where": lambda condition, x, y: _choose(condition == type(x)(0), y, x),
 }
 # Within two units in the last place of fp32. The exact ones branch, and take several times as long.
-QUICK: dict[str, Callable[..., Values]] = {
+QUICK: dict[str, Callable[..., Real]] = {
     "div": partial(cute.math.div, full=True),
     "reciprocal": partial(cute.math.rcp, approx=True),
     "sqrt": partial(cute.math.sqrt, approx=True),
-    "sigmoid": lambda x: elementwise(activations.sigmoid, x),
 }
 
 
-def elementwise(function: Callable, values: Values) -> Values:
-    results = cute.make_rmem_tensor(values.shape, values.dtype)
+def _elementwise(function: Callable, x: Values, *others: Values) -> Values:
+    results = cute.make_rmem_tensor(x.shape, x.dtype)
     for i in range(cute.size(results)):
-        results[i] = function(values[i])
+        results[i] = function(x[i], *(each[i] for each in others))
     return results.load()
 
 
 def activate(activation: str | None, values: Values) -> Values:
-    return elementwise(getattr(activations, activation), values) if activation else values
+    return _elementwise(EXACT[activation], values) if activation else values
 
 
 def operation(
@@ -52,13 +63,9 @@ def operation(
 ) -> Values:
     """A cast's result keeps its narrow type until a later step reads it."""
     x, *others = (convert(each, wide) for each in operands)
-    if name in ACTIVATIONS:
-        return activate(name, x)
-    if name in COMPARISONS:
-        return cute.where(COMPARISONS[name](x, *others), cute.full_like(x, 1), cute.full_like(x, 0))
     if name in CASTS:
         if (narrow := numeric(CASTS[name])) is Int8:
-            x = cute.math.clamp(x, cute.full_like(x, -128), cute.full_like(x, 127))
+            x = _elementwise(lambda each: cute.math.clamp(each, wide(-128), wide(127)), x)
         return convert(x, narrow)
     table = EXACT | QUICK if wide is Float32 else EXACT
-    return (table.get(name) or getattr(cute.math, name))(x, *others)
+    return _elementwise(table.get(name) or getattr(cute.math, name), x, *others)

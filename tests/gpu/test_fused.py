@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 import simplegemm
 from simplegemm.configs import Sm90
+from simplegemm.core.program import BINARY, UNARY
 from simplegemm.jit import kernels
 
 from .harness import KINDS, embedded, runs_here, skip_unless_supported
@@ -130,6 +131,35 @@ def test_random_expressions(dtype, seed):
     fused = {"epilogue": random_expression(seed, 4, steps=10), "epilogue_args": arguments}
     c = normal(M, N, dtype=torch.float32 if dtype == torch.float16 else dtype)
     check(on_gpu, normal(M, K, dtype=dtype), weights(dtype=dtype)[0], C=c, beta=0.5, **fused)
+
+
+OPERATIONS = [
+    *(lambda x, _, name=name: getattr(torch, name)(x) for name in UNARY),
+    *(getattr(torch, name) for name in BINARY),
+]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_each_operation_matches_float64_on_special_values_too(family, dtype):
+    special = [0, -0.0, 0.5, -1, 1, 1.5, 2.5, -3, 1e-30, 70, -70, torch.inf, -torch.inf, torch.nan]
+    x = torch.cat([torch.tensor(special), 3 * torch.randn(50)]).to(dtype)[:, None]
+    a = torch.zeros(64, 8, dtype=torch.float16 if dtype == torch.float32 else dtype).cuda()
+
+    def any_of_them(result, x, y, chosen):
+        for place, function in enumerate(OPERATIONS):
+            result = torch.where(chosen == place, function(x, y), result)
+        return result
+
+    for place, function in enumerate(OPERATIONS):
+        fused = {"epilogue": any_of_them, "epilogue_args": (x.cuda(), x.mT.cuda(), place)}
+        result = simplegemm.gemm(a, a, out_dtype=dtype, config=family, **fused).cpu()
+        exact = function(x.double(), x.mT.double()).to(dtype).expand(64, 64)
+        # A sigmoid's error grows with its argument, which is rounded before the exponential.
+        limits = {"rtol": 64 * torch.finfo(dtype).eps, "atol": torch.finfo(dtype).smallest_normal}
+        name = (*UNARY, *BINARY)[place]
+        torch.testing.assert_close(
+            result, exact, equal_nan=True, msg=lambda text, x=name: f"{x}: {text}", **limits
+        )
 
 
 @pytest.mark.parametrize("dtype", [E4M3, torch.float8_e5m2, torch.int8, torch.bfloat16], ids=str)

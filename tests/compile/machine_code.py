@@ -1,16 +1,21 @@
 """Compiles a kernel for any GPU, with none present, and reads what the compiler made of it."""
 
+import json
 import re
 import subprocess
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from importlib.metadata import files
 from pathlib import Path
 
-from simplegemm.jit import compiler, turing
+from simplegemm.jit import compiler, driver
 from simplegemm.kernels import records
+
+# The emulator's builds, so that one compile serves both. A script knows them as `tests.ptx`.
+builds = import_module(__package__.removesuffix("compile") + "ptx.builds")
 
 PACKAGES = {
     "ptxas": "nvidia-cuda-nvcc",
@@ -55,13 +60,13 @@ class MachineCode:
 def machine_code(spec, target):
     """`target` is `Device.target`. A Turing spec's PTX goes through ptxas, as in the driver."""
     with tempfile.TemporaryDirectory() as scratch:
+        source, cubin = Path(scratch, "kernel.ptx"), Path(scratch, "kernel.cubin")
         if spec.turing:
-            source, cubin = Path(scratch, "kernel.ptx"), Path(scratch, "kernel.cubin")
-            source.write_text(turing.compile_ptx(spec).text)
+            source.write_text(driver.Ptx(*json.loads(builds.turing_file(spec).read_bytes())).text)
             run("ptxas", f"-arch={target.removesuffix('a')}", source, "-o", cubin)
         else:
-            compiler.compile_kernel(spec, target, f"--keep-cubin --keep-ptx --dump-dir {scratch}")
-            (source,), (cubin,) = (Path(scratch).glob(name) for name in ("*.ptx", "*.cubin"))
+            source.write_text(builds.compiled(spec, target).ptx)
+            cubin.write_bytes(builds.compiled(spec, target).cubin)
         usage = dict(re.findall(r"([A-Z]+):(\d+)", run("cuobjdump", "-res-usage", cubin)))
         sass, ptx = run("nvdisasm", "-c", cubin), source.read_text()
     kernel = compiler.make_kernel(spec, target)

@@ -38,7 +38,9 @@ def large(dtype, **options):
     ],
     ids=str,
 )
-def test_a_card_gets_its_tensor_cores_and_a_kernel_that_fits(target, case, instruction):
+def test_a_card_gets_its_tensor_cores_and_a_kernel_that_fits(
+    check_product, target, case, instruction
+):
     device = for_target(target)
     plan = make_plan(case.problem(), device, None)
     (spec,) = (step.spec for step in plan.steps if isinstance(step.spec, GemmSpec))
@@ -52,6 +54,7 @@ def test_a_card_gets_its_tensor_cores_and_a_kernel_that_fits(target, case, instr
     assert code.registers * spec.config.threads <= 2**16
     assert (code.count("LDGSTS") > 0) == (target != "sm_75"), "cp.async came with Ampere"
     assert code.count("STG.E.128") > 0
+    check_product(target, case, plan.config, spec)
 
 
 def test_every_launch_of_a_turing_plan_assembles_and_takes_what_the_launcher_passes():

@@ -21,7 +21,7 @@ def compiled(target, case):
     plan = make_plan(case.problem(), device, None)
     (spec,) = (step.spec for step in plan.steps if isinstance(step.spec, GemmSpec))
     assert isinstance(spec.config, Simt)
-    return spec.config, machine_code(spec, device.target)
+    return spec, machine_code(spec, device.target)
 
 
 @pytest.mark.parametrize(
@@ -36,8 +36,9 @@ def compiled(target, case):
     ],
     ids=str,
 )
-def test_a_card_gets_a_kernel_that_fits_and_rounds_no_input(target, case):
-    config, code = compiled(target, case)
+def test_a_card_gets_a_kernel_that_fits_and_rounds_no_input(check_product, target, case):
+    spec, code = compiled(target, case)
+    config = spec.config
     rows, columns = config.thread_tile
     assert code.count("FFMA" if case.dtype is FP32 else "DFMA") >= rows * columns * config.tile[2]
     assert not [name for name in code.opcodes if re.match("[HD]G?MMA", name)]
@@ -45,6 +46,7 @@ def test_a_card_gets_a_kernel_that_fits_and_rounds_no_input(target, case):
     assert 0 < code.shared_bytes <= for_target(target).shared_memory
     assert code.registers * config.threads <= 2**16
     assert {"LDG", "LDS", "STG"} <= {name[:3] for name in code.opcodes if ".128" in name}
+    check_product(target, case, config, spec)
 
 
 def test_multiply_adds_read_their_sum_and_their_new_factor_from_different_banks():

@@ -27,14 +27,19 @@ def kernels_for(case):
     return list(dict.fromkeys(config.compiled for config in configs))
 
 
-def compiled(case, config):
-    config = replace(config, cluster=(1, 1), split_k=1, stream_k=False)
-    steps = make_plan(case.problem(), HOPPER, config).steps
-    (spec,) = (step.spec for step in steps if isinstance(step.spec, GemmSpec))
-    code = machine_code(spec, HOPPER.target)
-    # For some tiles the assembler parks one scalar of the current task on the stack.
-    assert code.spilled_bytes <= 8 * config.is_persistent
-    return code
+@pytest.fixture
+def compiled(check_product):
+    def compiled(case, config):
+        config = replace(config, cluster=(1, 1), split_k=1, stream_k=False)
+        steps = make_plan(case.problem(), HOPPER, config).steps
+        (spec,) = (step.spec for step in steps if isinstance(step.spec, GemmSpec))
+        code = machine_code(spec, HOPPER.target)
+        # For some tiles the assembler parks one scalar of the current task on the stack.
+        assert code.spilled_bytes <= 8 * config.is_persistent
+        check_product(HOPPER.target, case, config, spec)
+        return code
+
+    return compiled
 
 
 def largest(case, schedule):
@@ -44,7 +49,7 @@ def largest(case, schedule):
 
 
 @pytest.mark.parametrize("config", kernels_for(PLAIN)[::2] + kernels_for(UNALIGNED)[-1:], ids=repr)
-def test_kernels_use_wgmma_and_tma(config):
+def test_kernels_use_wgmma_and_tma(compiled, config):
     code = compiled(PLAIN, config)
     assert code.count("HGMMA") >= 4
     # ptxas waits after each wgmma when it cannot prove that the accumulators are left alone.
@@ -57,7 +62,7 @@ def test_kernels_use_wgmma_and_tma(config):
 @pytest.mark.parametrize(
     "config", [each for each in kernels_for(PROMOTED) if each.is_persistent], ids=repr
 )
-def test_promoted_fp8_adds_short_sums_on_cuda_cores(config):
+def test_promoted_fp8_adds_short_sums_on_cuda_cores(compiled, config):
     code = compiled(PROMOTED, config)
     assert code.count(f"QGMMA.64x{config.tile[1]}x32.F32.E4M3.E5M2") >= 4
     assert code.count("FADD") >= config.accumulators
@@ -81,12 +86,12 @@ def test_promoted_fp8_adds_short_sums_on_cuda_cores(config):
     ],
     ids=str,
 )
-def test_other_types_layouts_and_epilogues(case, schedule, instruction):
+def test_other_types_layouts_and_epilogues(compiled, case, schedule, instruction):
     code = compiled(case, largest(case, schedule))
     assert any(instruction in name for name in code.opcodes)
 
 
-def test_no_sum_is_atomic():
+def test_no_sum_is_atomic(compiled):
     split = Sm90(tile=(128, 128, 64), cluster=(1, 1), schedule="pingpong")
     for code in (compiled(PLAIN, split), machine_code(FinishSpec(FP32, BF16), HOPPER.target)):
         assert code.spilled_bytes == code.count("RED") == 0

@@ -10,6 +10,11 @@ from . import emulation
 from .harness import FAMILIES, runs_here
 
 
+def pytest_configure(config):
+    if config.option.emulate:
+        emulation.start(config)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     """Neighbours share kernels, so parallel workers would all wait for one compile. Mix them."""
@@ -21,11 +26,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def needs_gpu(pytestconfig):
-    with emulation.session(pytestconfig):
-        if not torch.cuda.is_available():
-            pytest.skip("needs a GPU, and PyTorch finds none")
-        yield
+def needs_gpu():
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU, and PyTorch finds none")
 
 
 @pytest.hookimpl(wrapper=True)

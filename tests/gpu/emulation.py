@@ -1,7 +1,8 @@
 """`--emulate TARGET` runs these tests in tests/ptx, and skips what is beyond it."""
 
 import subprocess
-from contextlib import contextmanager
+import time
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from ptx.faults import NotEmulatedError
@@ -12,15 +13,14 @@ from simplegemm.core.plans import Plan
 from . import harness
 
 GPU = pytest.StashKey()
+SECONDS = 30  # of emulation, after which a test is given up
 
 
-@contextmanager
-def session(config):
-    if not config.option.emulate:
-        yield
-        return
-    with emulate(config.option.emulate, sms=config.option.emulate_sms) as config.stash[GPU]:
-        yield
+def start(config):
+    """Before the tests are imported, since their marks and parameters already look at the GPU."""
+    stack, option = ExitStack(), config.option
+    config.add_cleanup(stack.close)
+    config.stash[GPU] = stack.enter_context(emulate(option.emulate, sms=option.emulate_sms))
 
 
 @contextmanager
@@ -42,16 +42,24 @@ def skipping_what_it_cannot_run(item):
             raise NotEmulatedError(f"{problem} is over --emulate-limit")
         return bind(plan)
 
-    def start(process, command, *arguments, start=subprocess.Popen.__init__, **options):
+    def run(*launch, run=gpu.run):
+        if sum(seconds) > SECONDS:
+            raise NotEmulatedError(f"{len(seconds)} launches passed, and took over {SECONDS} s")
+        started = time.process_time()
+        run(*launch)
+        seconds.append(time.process_time() - started)
+
+    def spawn(process, command, *arguments, spawn=subprocess.Popen.__init__, **options):
         if "python" in str(command[0]):
             raise NotEmulatedError("another process would not see the emulated GPU")
-        start(process, command, *arguments, **options)
+        spawn(process, command, *arguments, **options)
 
-    gpu.launched.clear()
+    seconds = []  # of each launch
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(harness, "OMISSIONS", [omits])
+        patch.setattr(gpu, "run", run)
         patch.setattr(Plan, "bind", bind)
-        patch.setattr(subprocess.Popen, "__init__", start)
+        patch.setattr(subprocess.Popen, "__init__", spawn)
         try:
             yield
         except NotEmulatedError as reason:
@@ -61,6 +69,5 @@ def skipping_what_it_cannot_run(item):
                 raise
     if omitted:
         pytest.skip(
-            f"{len(gpu.launched)} launches passed, but {len(omitted)} products are over "
-            "--emulate-limit"
+            f"{len(seconds)} launches passed, but {len(omitted)} products are over --emulate-limit"
         )

@@ -21,6 +21,7 @@ BULK_STORE = (
     "bar.sync 0; cp.async.bulk.global.shared::cta.bulk_group [%rd0], [%shared], 128; "
     "cp.async.bulk.commit_group;"
 )
+BULK_WAIT = "cp.async.bulk.wait_group.read 0;"
 CLUSTER_SYNC = "barrier.cluster.arrive; barrier.cluster.wait;"
 NEIGHBOUR = "xor.b32 %r1, %block, 1; mapa.shared::cluster.u32 %r2, %shared, %r1;"
 # The second half of `shared` is B, of 8 x 16, and A is in registers.
@@ -53,9 +54,9 @@ PLANTED = [
      "@%p0 setmaxnreg.dec.sync.aligned.u32 40; @!%p0 setmaxnreg.inc.sync.aligned.u32 ?; "
      "bar.sync 0;", "232", "240", {"threads": 384}),
     ("Race", "without waiting", f"{NEW_BARRIER} {EXPECT} 128; {BULK_LOAD} ?", WAIT, "", {}),
-    ("Race", "no fence.proxy.async", f"{STORE} ? {BULK_STORE}", FENCE, "", {}),
-    ("Race", "overwritten", f"{STORE} {FENCE} {BULK_STORE} cp.async.bulk.wait_group.read ?; "
-     f"{STORE}", "0", "1", {}),
+    ("Race", "no fence.proxy.async", f"{STORE} ? {BULK_STORE} {BULK_WAIT}", FENCE, "", {}),
+    ("Race", "ends while", f"{STORE} {FENCE} {BULK_STORE} ?", BULK_WAIT, "", {}),
+    ("Race", "overwritten", f"{STORE} {FENCE} {BULK_STORE} ? {STORE}", BULK_WAIT, "", {}),
     ("Race", "overwritten", f"{WGMMA} ? st.shared.b32 [%shared+512], 0;", WGMMA_WAIT, "",
      WARPGROUP),
     ("Race", "reads a sum", f"{WGMMA} ? add.f32 %r8, %r4, %r4;", WGMMA_WAIT, "", WARPGROUP),

@@ -90,7 +90,8 @@ Action decode_float(Instruction& in) {
   if (!formula) return {};
   in.choose({"approx", "full"});
   Finish finish(in);
-  Action action = t.is_f32() && !finish.flushes && !finish.saturates ? plain_f32(in) : Action();
+  bool is_plain = t.is_f32() && t.count == 1 && !finish.flushes && !finish.saturates;
+  Action action = is_plain ? plain_f32(in) : Action();
   if (!action)
     action = lanewise_slowly(in, [=](Word a, Word b, Word c, Word) {
       Word packed = 0;

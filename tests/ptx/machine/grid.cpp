@@ -80,7 +80,11 @@ static void end_warp(Warp& warp) {
   warp.registers = {};
   if (block.running_warps) return;
   for (auto& each : block.warps)
-    for (int lane = 0; lane < LANES; lane++) each->finish_bulk_stores(lane, ~Word(0), false);
+    for (BulkStore& store : each->bulk_stores) {
+      if (!store.chunks.empty())
+        fail(RACE, "the block ends while a bulk store may still be reading it");
+      store.write();
+    }
   for (auto& [offset, barrier] : block.mbarriers)
     if (!barrier.in_flight.empty())
       fail(RACE, "the block ends without waiting for a copy to the mbarrier at shared byte %u",
@@ -98,11 +102,11 @@ static std::string where_they_wait(const std::vector<Warp*>& warps) {
   for (Warp* warp : warps) {
     auto& [first, count] = first_and_count[warp->line];
     if (!count++)
-      first = name_of(*warp) + (warp->paths.size() > 1 ? ", whose lanes are apart," : "");
+      first = name_of(*warp) + (warp->paths.size() > 1 ? ", whose lanes are apart" : "");
   }
   std::string text;
   for (auto& [line, found] : first_and_count)
-    text += format("\n%s and %d more at line %d", found.first.c_str(), found.second - 1, line);
+    text += format("\n%d warps, such as %s, at line %d", found.second, found.first.c_str(), line);
   return text;
 }
 

@@ -1,3 +1,5 @@
+#include <stdexcept>
+
 #include "machine.hpp"
 
 bool Instruction::is(Names names) const {
@@ -40,7 +42,10 @@ void decode(Instruction& instruction) {
         decode_comparison, decode_memory, decode_collective, decode_barrier, decode_mbarrier,
         decode_async_copy, decode_bulk_copy, decode_mma, decode_wgmma}) {
     Instruction attempt = instruction;
-    attempt.run = decoder(attempt);
+    try {
+      attempt.run = decoder(attempt);
+    } catch (const std::out_of_range&) {  // a form with fewer operands than the known one
+    }
     if (attempt.run && attempt.modifiers.empty()) {
       instruction = std::move(attempt);
       return;

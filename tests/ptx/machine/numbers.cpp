@@ -30,7 +30,7 @@ Type type_named(const std::string& name) {
     all["bf16"] = small_float(8, 7);
     all["e4m3"] = small_float(4, 3);
     all["e5m2"] = small_float(5, 2);
-    for (std::string each : {"f16", "bf16", "e4m3", "e5m2", "s16", "u16"})
+    for (std::string each : {"f32", "f16", "bf16", "e4m3", "e5m2", "s16", "u16"})
       (all[each + "x2"] = all[each]).count = 2;
     return all;
   }();

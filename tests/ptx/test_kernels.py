@@ -1,4 +1,7 @@
-"""One kernel of each family, right in the emulator, and wrong there once it is damaged."""
+"""The project's kernels are right in the emulator, and wrong there once they are damaged.
+
+tests/compile also runs one product on every GEMM kernel that it compiles.
+"""
 
 import re
 from dataclasses import replace
@@ -9,8 +12,8 @@ from gpu.harness import checked_gemm, embedded, operands, random
 
 import simplegemm
 from simplegemm.benchmark.check import WrongResultError
-from simplegemm.configs import Simt, Sm75, Sm80, Sm89, Sm90
-from simplegemm.core.dtypes import BF16, E4M3, FP16, FP32, FP64, INT8
+from simplegemm.configs import Sm80, Sm90
+from simplegemm.core.dtypes import BF16, FP16, FP32
 
 from . import faults, launchers
 from .program import Program
@@ -25,27 +28,21 @@ def seed():
     torch.manual_seed(0)
 
 
-def padded(tensor, row_major=True):
-    return embedded(tensor, pad=-tensor.shape[int(row_major)] % 16 + 16, row_major=row_major)
+def kind_of(config):
+    """Its target, and the type and layout that it is compiled for here."""
+    return ("sm_80", FP16, "kn") if config is AMPERE else ("sm_90a", BF16, "kk")
 
 
-@pytest.mark.parametrize(
-    ("target", "config", "dtype", "layout"),
-    [
-        ("sm_75", Sm75((16, 64, 128), split_k=1), INT8, "kk"),
-        ("sm_80", AMPERE, FP16, "kn"),
-        ("sm_80", Sm80((32, 16, 8), split_k=1), FP64, "mk"),
-        ("sm_80", Simt((16, 32, 32), split_k=1), FP32, "mn"),
-        ("sm_89", Sm89((32, 32, 128), split_k=1), E4M3, "kk"),
-        ("sm_90a", CLUSTER_K, BF16, "kn"),
-    ],
-    ids=str,
-)
-def test_a_ragged_product_with_an_epilogue(emulated, target, config, dtype, layout):
+@pytest.mark.parametrize("config", [AMPERE, CLUSTER_K], ids=str)
+def test_a_ragged_product_amid_nan_with_an_epilogue(emulated, config):
+    target, dtype, layout = kind_of(config)
     gpu = emulated(target)
-    a, b = map(padded, operands(70, 75, 1101, dtype), (major == "k" for major in layout))
-    terms = {} if dtype == INT8 else {"bias": random(75, dtype=FP32), "activation": "gelu"}
-    checked_gemm(a, b, alpha=3, beta=2, config=config, **terms)
+    a, b = (
+        embedded(each, pad=-each.shape[major == "k"] % 8 + 8, row_major=major == "k")
+        for each, major in zip(operands(70, 75, 1101, dtype), layout, strict=True)
+    )
+    terms = {"alpha": 3, "beta": 2, "bias": random(75, dtype=FP32), "activation": "gelu"}
+    checked_gemm(a, b, config=config, **terms)
     assert len(gpu.launched) == 1
 
 
@@ -86,8 +83,8 @@ def test_a_damaged_kernel_fails(emulated, monkeypatch, config, pattern, replacem
         assert count
         return Program(ptx, name)
 
-    emulated("sm_80" if config is AMPERE else "sm_90a", sms=16)
-    dtype, layout = FP16 if config is AMPERE else BF16, "kk" if config is PERSISTENT else "kn"
+    target, dtype, layout = kind_of(config)
+    emulated(target, sms=16)
     a, b = operands(128, 96, 2048, dtype, layout)
     checked_gemm(a, b, config=config)
     monkeypatch.setattr(launchers, "load_program", damaged)

@@ -62,6 +62,8 @@ class FusedMlp(Fused):
             is_plain = len(given) == 1 and _is_plain_call(given[0])
             hidden = up.gated_by(gate, given[0], activation_of(self)) if is_plain else None
             return None if hidden is None else down(hidden)
+        if hasattr(type(gate), "gated_by") or hasattr(type(down), "gated_by"):
+            return None
         weights: tuple = (down.weight, up.weight, None if gate is None else gate.weight)
         biases = (down.bias, up.bias, None if gate is None else gate.bias)
         if len(given) != 1 or not _is_plain_call(x := given[0], *weights, *biases) or not x.ndim:

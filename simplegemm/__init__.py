@@ -5,6 +5,7 @@ from .core import startup
 startup.end_quietly_on_ctrl_c()
 
 from . import configs
+from .frontend.activations import quantize_activations
 from .frontend.api import gemm, plan
 from .frontend.released import alias_released_modules
 from .quantized import Quantized, quantize
@@ -26,6 +27,7 @@ __all__ = [
     "matmul",
     "plan",
     "quantize",
+    "quantize_activations",
     "summary",
     "switch_layers",
 ]

@@ -110,7 +110,7 @@ class Direct(Config):
             return "bf16 needs sm_80 or newer"
         if problem.gate or problem.groups:
             return "it takes no gate or groups"
-        if problem.b.packing or any(map(_has_blocks, (problem.a, problem.b))):
+        if problem.b.packing or problem.has_block_scales:
             return "it takes no quantized weights, and no scales for blocks"
         if problem.batch_invariant:
             return "the order of its sums depends on the shape, which batch_invariant forbids"
@@ -132,10 +132,6 @@ class Direct(Config):
     def patch_counts(self, problem: Problem) -> tuple[int, int]:
         """Down and across one matrix of an `oriented` problem."""
         return ceil_div(problem.m, self.blk[0]), ceil_div(problem.n, self.blk[1])
-
-
-def _has_blocks(operand: Operand) -> bool:
-    return bool(operand.scale and operand.scale.strides[1])
 
 
 def oriented(problem: Problem) -> Problem:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 from ..core.device import KIB, SHARED_MEMORY, Device
-from ..core.dtypes import FP32, DType, Precision
+from ..core.dtypes import FP16, FP32, DType, Precision
 from ..core.problem import VECTOR_BYTES, Problem, ceil_div
 from .atom import Atom
 from .base import Config
@@ -48,6 +48,8 @@ class MmaConfig(Config):
 
     @classmethod
     def atom(cls, dtype: DType, precision: Precision, capability: tuple[int, int]) -> Atom:
+        if precision == Precision.BLOCKS and dtype not in cls.ATOMS:
+            dtype = FP16  # which a lowering copies the operands to
         return Atom(cls.ATOMS[dtype], dtype, precision)
 
     @classmethod
@@ -151,13 +153,13 @@ class MmaConfig(Config):
         atom = self.atom(problem.a.dtype, problem.precision, device.capability)
         return (
             self._why_not_tile(atom)
-            or self._why_not_gate(problem)
+            or self._why_not_gate(problem, atom)
             or self._why_not_memory(atom, device)
             or self._why_not_split(problem)
         )
 
-    def _why_not_gate(self, problem: Problem) -> str | None:
-        lines = self.threads * VECTOR_BYTES // problem.b.dtype.bytes(self.blk[2])
+    def _why_not_gate(self, problem: Problem, atom: Atom) -> str | None:
+        lines = self.threads * VECTOR_BYTES // (self.blk[2] * atom.size)
         if problem.gate and lines < 8:
             return f"warps {self.warps} are too few to load eight rows of a gated tile at once"
         return None
@@ -175,7 +177,7 @@ class MmaConfig(Config):
         wanted = precision if precision in ("tf32", "fp16x3") else dtype.name
         supported = ["tf32" if each == FP32 else each.name for each in self.ATOMS]
         supported += ["fp16x3"] * self.COPIES_ASYNC  # a prefetch leaves it no registers
-        if wanted in supported:
+        if wanted in supported or precision == Precision.BLOCKS:
             return None
         family = type(self).__name__
         return f"{family} has no {wanted} on tensor cores, only {', '.join(supported)}"

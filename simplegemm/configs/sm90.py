@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
+from ..core.block_scales import BLOCK
 from ..core.device import KIB, Device
 from ..core.dtypes import INT8, DType, Precision, promotes
 from ..core.epilogue import Terms
@@ -146,8 +147,14 @@ class Sm90(Config):
         """Shared memory for one chunk of every consumer warp."""
         return self.consumers * 64 * self.chunk_shape(output_size)[1] * output_size
 
-    def room_for_stores(self, a: DType, b: DType) -> int:
-        return SHARED_MEMORY - BARRIER_BYTES - (self.stages or 0) * self.stage_bytes(a, b)
+    def scale_bytes(self, precision: Precision) -> int:
+        """Of a stage's block scales: one for each row of A, and at most for each 8 of B."""
+        m, n, k = self.blk
+        return 4 * (k // BLOCK) * (m + n // 8 + 2) * (precision == Precision.BLOCKS)
+
+    def room_for_stores(self, a: DType, b: DType, precision: Precision) -> int:
+        stage = self.stage_bytes(a, b) + self.scale_bytes(precision)
+        return SHARED_MEMORY - BARRIER_BYTES - (self.stages or 0) * stage
 
     def blocks_per_sm(self, a: DType, b: DType) -> int:
         used = (self.stages or 0) * self.stage_bytes(a, b) + BARRIER_BYTES
@@ -181,7 +188,9 @@ class Sm90(Config):
             room -= 2 * self.consumers * 64 * (64 if self.is_swapped else 128)
         elif min(self.blk[:2]) <= 64:
             room = SHARED_MEMORY // 2 - BARRIER_BYTES  # the next launch starts beside this one
-        stages = room // self.stage_bytes(problem.a.dtype, problem.b.dtype)
+        # In the persistent kernel, block scales take the room of a second chunk.
+        scales = 0 if self.is_persistent else self.scale_bytes(problem.precision)
+        stages = room // (self.stage_bytes(problem.a.dtype, problem.b.dtype) + scales)
         return replace(self, stages=max(2, min(stages, MAX_STAGES)))
 
     def why_not(self, problem: Problem, device: Device) -> str | None:
@@ -247,6 +256,10 @@ class Sm90(Config):
 
     def _why_not_fused(self, problem: Problem) -> str | None:
         fusion, partition = problem.fusion, self.partition
+        if problem.precision == Precision.BLOCKS and (
+            self.unaligned_loads or partition.transposes or self.blk[2] < BLOCK
+        ):
+            return "block scales need a tile K of 128 or more, TMA, and no persistent tile of C.T"
         if (problem.gate or problem.groups) and self.unaligned_loads:
             return "unaligned_loads takes no gate or groups"
         if problem.gate and self.blk[1] % (step := 32 if self.is_persistent else 16):
@@ -273,6 +286,7 @@ class Sm90(Config):
         widest = max(each.dtype.size for each in problem.results)
         output_size = 4 if self.splits_through_workspace else widest
         needed = stages + BARRIER_BYTES + self.is_persistent * self.store_buffer_bytes(output_size)
+        needed += (self.stages or 0) * self.scale_bytes(problem.precision)
         if needed > SHARED_MEMORY:
             return (
                 f"{self.stages} stages of tile {self.tile} need {ceil_div(needed, KIB)} KiB of "

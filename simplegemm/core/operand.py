@@ -22,12 +22,22 @@ class Operand(NamedTuple):
     offset: int = 0  # bytes from the buffer's address
     conjugated: bool = False  # the values are the conjugates of what memory holds
     scale: "Operand | None" = None  # a factor for each element, so its stride along K is 0
+    is_blocked: bool = False  # of a scale: its strides count the blocks of `block_scales`
     packing: Packing | None = None  # of a quantized weight. The rest describes it as dequantized.
 
     @property
     def transposed(self) -> "Operand":
         scale = self.scale and self.scale.transposed
         return self._replace(shape=self.shape[::-1], strides=self.strides[::-1], scale=scale)
+
+    @property
+    def block_scale(self) -> "Operand | None":
+        """The main loop applies this, and the epilogue a `row_scale`."""
+        return self.scale if self.scale and self.scale.is_blocked else None
+
+    @property
+    def row_scale(self) -> "Operand | None":
+        return None if self.block_scale else self.scale
 
     @property
     def is_aligned_by_rows(self) -> bool:

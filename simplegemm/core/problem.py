@@ -78,13 +78,13 @@ class Problem(NamedTuple):
 
     def plain_product(self, a: Operand, b: Operand, c: Operand) -> "Problem":
         """Of these operands, with no epilogue."""
-        a, b = a._replace(scale=None), b._replace(scale=None)
+        a, b = a._replace(scale=a.block_scale), b._replace(scale=b.block_scale)
         return self._replace(a=a, b=b, c=c, epilogue=Epilogue())
 
     @property
     def vectors(self) -> dict[str, Operand]:
         """Those of `roles.VECTORS` that are given, as M x N operands with a zero stride."""
-        scales = {"scale_a": self.a.scale, "scale_b": self.b.scale and self.b.scale.transposed}
+        scales = {"scale_a": self.scale_a, "scale_b": self.scale_b and self.scale_b.transposed}
         given = {name: each._replace(shape=self.c.shape) for name, each in scales.items() if each}
         return self.epilogue.inputs | given
 
@@ -100,7 +100,7 @@ class Problem(NamedTuple):
         inputs = self.epilogue.inputs.items()
         vectors = [(name, "row" if each.strides[0] else "column") for name, each in inputs]
         if self.is_scaled:  # one kernel serves either scale alone, and both
-            varies = self.b.scale and self.b.scale.strides[0]
+            varies = self.scale_b and self.scale_b.strides[0]
             vectors += [("scale_a", "row"), ("scale_b", "column" if varies else "row")]
         is_aligned = all(each.has_whole_vectors for each in self.results)
         of_gate = self.gate_product.terms.vectors if self.gate else ()
@@ -159,15 +159,19 @@ class Problem(NamedTuple):
 
     @property
     def scale_a(self) -> Operand | None:
-        return self.a.scale
+        return self.a.row_scale
 
     @property
     def scale_b(self) -> Operand | None:
-        return self.b.scale
+        return self.b.row_scale
 
     @property
     def is_scaled(self) -> bool:
-        return bool(self.a.scale or self.b.scale)
+        return bool(self.scale_a or self.scale_b)
+
+    @property
+    def has_block_scales(self) -> bool:
+        return bool(self.a.block_scale or self.b.block_scale)
 
     @property
     def is_fused(self) -> bool:
@@ -191,6 +195,7 @@ class Problem(NamedTuple):
         batch = "".join(f"{size} x " for size in self.batch)
         extras = ["beta"] * self.reads_c + [*self.epilogue.inputs] + ["scales"] * self.is_scaled
         extras += [word for word in (self.activation, self.precision) if word]
+        extras += ["block scales"] * (self.has_block_scales and self.precision != Precision.BLOCKS)
         extras += [f"B is {self.b.packing}"] if self.b.packing else []
         extras += ["gate"] * bool(self.gate)
         extras += [f"epilogue `{self.epilogue.program}`"] * bool(self.epilogue.program)

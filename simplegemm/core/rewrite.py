@@ -23,7 +23,8 @@ def swap(problem: Problem) -> Problem:
 
 def with_row_major_c(problem: Problem) -> Problem:
     """A gate pairs columns, and a group's first row has no alignment, so those stay as they are."""
-    stays = problem.gate or problem.b.packing or (problem.groups and problem.groups.axis == "m")
+    is_lopsided = problem.gate or problem.b.packing or problem.has_block_scales
+    stays = is_lopsided or (problem.groups and problem.groups.axis == "m")
     return problem if stays or problem.c.is_row_major else swap(problem)
 
 

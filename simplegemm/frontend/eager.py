@@ -10,7 +10,7 @@ import torch
 from ..core.plans import Plan
 from ..core.problem import Problem
 from ..core.roles import ARRAYS, ROLES
-from . import calls, fused, operands, packed, reference, unfused
+from . import block_scales, calls, fused, operands, packed, reference, unfused
 from .arrays import Tensors, as_tensors, as_uploaded, check_result_type, deliver, upload
 from .operands import Options
 from .overlap import check_no_overlap
@@ -51,7 +51,8 @@ def launch(
 
 
 def _runs_unfused(problem: Problem) -> bool:
-    return bool(torch.version.hip and (unfused.has_parts(problem) or problem.b.packing))
+    is_quantized = problem.b.packing or problem.has_block_scales
+    return bool(torch.version.hip and (is_quantized or unfused.has_parts(problem)))
 
 
 def _run_unfused(
@@ -66,6 +67,9 @@ def _run_unfused(
     if options.weight:
         tensors = packed.dequantized(tensors, options.weight)
         problem = checked(tensors, alpha, beta, options._replace(weight=None))
+    if problem.has_block_scales and tensors["A"].is_cuda:
+        tensors = block_scales.in_16_bits(problem, tensors)
+        problem = checked(tensors, alpha, beta, options._replace(precision=None))
     product = partial(_plain_product, options.config) if tensors["A"].is_cuda else reference.gemm
     return unfused.gemm(problem, tensors, alpha, beta, numbers, product)
 

@@ -142,9 +142,13 @@ def _with_gate(problem: Problem, tensors: Tensors) -> Problem:
         raise ValueError("a gated product takes no beta; add C in an epilogue, as one of its args")
     scale, bias = problem.b.scale, None
     if (given := tensors.get("scale_gate")) is not None:
-        scale = describe_scale("scale_gate", given, problem.b.shape, batch)
+        scale = describe_scale("scale_gate", given, gate, problem.b.shape, batch)
     elif "scale_b" in tensors and tensors["scale_b"].shape[-2:-1] not in ((), (1,)):
         raise ValueError("scale_b has a value for each row of B, so the gate needs scale_gate")
+    if problem.k and bool(problem.b.block_scale) != bool(
+        given is not None and scale and scale.is_blocked
+    ):
+        raise ValueError("scale_b and scale_gate must both have a value for each block, or neither")
     if (given := tensors.get("gate_bias")) is not None:
         bias = describe_vector("gate_bias", given, problem.c.shape, batch, problem.c.dtype)
     weight = describe_operand("gate", gate, problem.b.shape, batch)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..configs import Config
-from ..core import dtypes
+from ..core import block_scales, dtypes
 from ..core.dtypes import DType, Precision
 from ..core.epilogue import ACTIVATIONS, Epilogue, Scalar
 from ..core.operand import VECTOR_BYTES, Operand
@@ -99,7 +99,7 @@ def describe(
     inputs: dict = {}
     for name, vector in given.items():
         if side := ROLES[name].scales:
-            scale = describe_scale(name, vector, sides[side].shape, batch)
+            scale = describe_scale(name, vector, A if side == "A" else B, sides[side].shape, batch)
             # With no product, a NaN in a scale must not reach C.
             sides[side] = sides[side]._replace(scale=scale if k else None)
         else:
@@ -255,18 +255,23 @@ def describe_vector(
 
 
 def describe_scale(
-    name: str, scale: Tensor, shape: tuple[int, int], batch: tuple[int, ...]
+    name: str, scale: Tensor, of: Tensor, shape: tuple[int, int], batch: tuple[int, ...]
 ) -> Operand:
-    rows = shape[0]
+    role, rows = role_of(name), shape[0]
     if scale.dtype != torch.float32:
         raise TypeError(f"{name} is {scale.dtype}; it must be torch.float32")
     if scale.numel() == 1:
         scale = scale.detach().reshape(1, 1)
-    full = (*batch, rows, 1)
+    is_fp8 = dtypes.BY_TORCH[of.dtype] in dtypes.FP8
+    blocks = block_scales.blocks_shape(of.shape, block_scales.HEIGHTS["n" in role.axes])
+    is_blocked = is_fp8 and scale.shape[-2:] == blocks and blocks not in ((1, 1), (rows, 1))
+    full = (*batch, *(blocks if is_blocked else (rows, 1)))
     sizes = zip(scale.shape[::-1], full[::-1], strict=False)
     if not 2 <= scale.ndim <= len(full) or any(size not in (1, most) for size, most in sizes):
         raise ValueError(
             f"{name} has shape {tuple(scale.shape)}; it must hold one element, "
-            f"or one for each row of {role_of(name).scales}, as ({rows}, 1)"
+            f"or one for each row of {role.scales}, as ({rows}, 1)"
+            + f", or one for each block, as {blocks}"
+            * is_fp8
         )
-    return describe_operand(name, scale, shape, batch)
+    return describe_operand(name, scale, shape, batch)._replace(is_blocked=is_blocked)

@@ -12,6 +12,7 @@ from ..core.dtypes import INT8, INT32
 from ..core.epilogue import apply
 from ..core.problem import Problem
 from ..core.roles import ROLES
+from . import block_scales
 from .arrays import Tensors
 
 ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
@@ -32,7 +33,7 @@ def _warn_once() -> None:
 def gemm(problem: Problem, tensors: Tensors, alpha: complex, beta: complex) -> Tensor:
     """Every `precision` is served at the type's full accuracy."""
     _warn_once()
-    output = problem.c.dtype
+    output, tensors = problem.c.dtype, block_scales.applied(problem, tensors)
     wide = output.torch if output.is_complex else output.sum_type.torch
     if output == INT32:
         wide, alpha, beta = torch.int64, int(alpha.real), int(beta.real)

@@ -27,6 +27,9 @@ def strategies(a: Any, b: Any, *others: Any) -> list[tuple[list, list]]:
     axes: list[str | int | None] = [None, "m", "n", *range(len(batch))]
     if a.shape[-1] > 1 and not arguments.get("activation"):  # which needs the whole sum
         axes.append("k")
+    by_rows = ((), (1,), (1, 1), (b.shape[-2], 1))
+    if shapes.get("scale_a", ())[-1:] > (1,) or shapes.get("scale_b", ())[-2:] not in by_rows:
+        axes = [axis for axis in axes if axis not in ("n", "k")]  # a rank could get part of a block
     return [strategy(axis) for axis in axes]
 
 

@@ -18,6 +18,9 @@ def make_plan(problem: Problem, device: Device, config: Config | None) -> Plan:
         raise ValueError(
             f"config is {config}, but {device.name} is an AMD GPU; use None or {family}"
         )
+    if problem.b.packing or problem.has_block_scales:
+        reason = "PyTorch's operations dequantize it first, and a 16-bit product follows"
+        return Plan(problem, device.name, None, reason)
     _check_supported(problem, device)
     if problem.is_empty:
         return Plan(problem, device.name, None, "C is empty")

@@ -53,6 +53,7 @@ class GemmSpec:
     precision: Precision = Precision.NATIVE
     fusion: Fusion | None = None
     grouped_axis: str | None = None
+    block_scaled: tuple[bool, ...] = (False, False)  # A, B and any gate
 
     @property
     def is_gated(self) -> bool:
@@ -67,6 +68,7 @@ class GemmSpec:
     @property
     def lengths(self) -> dict[str, int]:
         own = {"gate": int(self.is_gated), "ends": int(bool(self.grouped_axis))}
+        own["block_scales"] = sum(self.block_scaled)
         return own | epilogue_lengths(self.fusion)
 
     @property

@@ -193,6 +193,12 @@ class GroupEnds(NamedTuple):
     size: int  # of the axis that they cut
 
 
+class BlockScales(NamedTuple):
+    view: View
+    rows: int  # of their operand
+    last_block: int  # along K
+
+
 class GemmArguments(NamedTuple):
     k: int
     a: View
@@ -208,6 +214,7 @@ class GemmArguments(NamedTuple):
     blocks: int
     gate: Annotated[tuple[View, ...], "gate"] = ()
     ends: Annotated[tuple[GroupEnds, ...], "ends"] = ()
+    block_scales: Annotated[tuple[BlockScales, ...], "block_scales"] = ()  # A's, B's, the gate's
 
     @property
     def operand_shapes(self) -> list[Shape]:

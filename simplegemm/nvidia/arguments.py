@@ -1,5 +1,6 @@
 """The launches that apply an epilogue: the product itself, and the pass that finishes sums."""
 
+from ..core.block_scales import BLOCK
 from ..core.dtypes import BIASES
 from ..core.epilogue import ACTIVATIONS
 from ..core.groups import as_kernel_sees, right_aligned
@@ -56,6 +57,11 @@ def gemm_launch(problem: Problem, aligned_c: Operand, context: Context) -> Launc
         blocks=schedule.workers * partition.sharers,
         gate=(View.of(problem.gate),) if problem.gate else (),
         ends=ends,
+        block_scales=tuple(
+            records.BlockScales(View.of(scale), each.shape[0], (problem.k - 1) // BLOCK)
+            for each in problem.factors
+            if (scale := each.block_scale)
+        ),
     )
     description = f"{config.kernel_class.rpartition('.')[2]} on {arguments.blocks} blocks"
     spec = interface.GemmSpec(
@@ -68,6 +74,7 @@ def gemm_launch(problem: Problem, aligned_c: Operand, context: Context) -> Launc
         problem.precision,
         problem.fusion,
         groups and groups.axis,
+        tuple(bool(each.block_scale) for each in problem.factors),
     )
     remark = "" if is_aligned else ", storing to an unaligned C"
     return Launch(description + remark, spec, device.target, arguments)

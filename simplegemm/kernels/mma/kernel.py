@@ -1,5 +1,7 @@
 """One block multiplies one tile of C, or one split of its K range."""
 
+from functools import partial
+
 import cutlass
 from cutlass import Boolean, Int32, cute
 
@@ -10,6 +12,7 @@ from ..epilogue import make_epilogue
 from ..interface import GemmSpec
 from ..records import GemmArguments
 from ..scheduler import Position, Work
+from .block_scales import Scales, make_scales, multiply_stage
 from .fragments import Fragments, load_slice, make_fragments, multiply_slice, partial_sums
 from .loads import Loads, deposit, fetch, fetch_edge, in_stage, make_both_loads, swizzled_tile
 from .store import store_sums
@@ -61,12 +64,16 @@ class MmaKernel(BlockKernel):
         )
         acc = cute.make_rmem_tensor((2, warp_m // 8, warp_n // 8), numeric(spec.a.sum_type))
 
-        self.wait_for_prior_grid()
-        self.main_loop(loads, fragments, acc, work)
+        def find_corner() -> tuple[Int32, Int32]:
+            top, left = at.m * tile_m + warp_row * warp_m, at.n * tile_n + warp_column * warp_n
+            return origin[0] + top, left >> 1 if spec.is_gated else left
 
-        epilogue = make_epilogue(spec.c, arguments.epilogue, spec.fusion)
-        top, left = at.m * tile_m + warp_row * warp_m, at.n * tile_n + warp_column * warp_n
-        corner = (origin[0] + top, left >> 1 if spec.is_gated else left)
+        sources = arguments.block_scales
+        scales = make_scales(spec, sources, find_corner(), at[2:]) if sources else None
+        self.wait_for_prior_grid()
+        self.main_loop(loads, fragments, acc, work, scales)
+
+        epilogue, corner = make_epilogue(spec.c, arguments.epilogue, spec.fusion), find_corner()
         batch, scratch = (at.batch0, at.batch1 + work.split), smem + warp * config.strip_bytes(atom)
         self.store_sums(epilogue, acc, scratch, corner, batch, spec.is_gated and spec.gate_run)
 
@@ -77,6 +84,7 @@ class MmaKernel(BlockKernel):
         fragments: tuple[Fragments, Fragments],
         acc: cute.Tensor,
         work: Work,
+        scales: Scales | None,
     ) -> None:
         """The loads run `stages - 1` turns ahead of ldmatrix, and that one slice ahead of mma."""
         atom, stages, slices = self.atom, self.stages, self.slices
@@ -96,11 +104,17 @@ class MmaKernel(BlockKernel):
             operand.words[-1].fill(0)  # the first turn has no earlier slice to multiply
         reading, writing = Int32(0), Int32(last_stage)
         for turn in cutlass.range(work.steps, unroll=1):
-            with partial_sums(atom, acc) as sums:
-                for index in cutlass.range_constexpr(slices):
-                    load_slice(fragments, reading, index)
-                    self.start_copies(loads, turn + stages - 1 < work.steps, writing, index, slices)
-                    multiply_slice(atom, fragments, index - 1, sums)
+            if cutlass.const_expr(scales is None):
+                with partial_sums(atom, acc) as sums:
+                    for index in cutlass.range_constexpr(slices):
+                        load_slice(fragments, reading, index)
+                        wanted = turn + stages - 1 < work.steps
+                        self.start_copies(loads, wanted, writing, index, slices)
+                        multiply_slice(atom, fragments, index - 1, sums)
+            else:
+                step = work.first_step + Int32(cutlass.select_(turn == 0, work.steps, turn)) - 1
+                copy = partial(self.start_copies, loads, turn + stages - 1 < work.steps, writing)
+                multiply_stage(atom, fragments, scales, acc, reading, step, slices, copy)
             if cutlass.const_expr(self.config.COPIES_ASYNC):
                 cute.arch.cp_async_commit_group()
                 cute.arch.cp_async_wait_group(stages - 2)
@@ -109,8 +123,9 @@ class MmaKernel(BlockKernel):
             cute.arch.sync_threads()  # the next stage is full, and this one is free
             writing = reading
             reading = cutlass.select_(reading == last_stage, Int32(0), reading + stage_bytes)
-        with partial_sums(atom, acc) as sums:
-            multiply_slice(atom, fragments, -1, sums)
+        if cutlass.const_expr(scales is None):
+            with partial_sums(atom, acc) as sums:
+                multiply_slice(atom, fragments, -1, sums)
 
         if cutlass.const_expr(self.config.COPIES_ASYNC):  # the epilogue overwrites the stages
             cute.arch.cp_async_wait_group(0)

@@ -24,6 +24,7 @@ from ..groups import find_tile
 from ..interface import FINISH_COLUMNS, GemmSpec
 from ..records import GemmArguments, Schedule
 from ..scheduler import Position, Work, whole_work
+from . import block_scales
 from .instructions import make_mma, operand_type
 from .loads import (
     TmaOperand,
@@ -84,7 +85,7 @@ class ClusterKKernel(Kernel):
             operands = make_operands(spec, arguments, self.shared_layouts(), multicasts=False)
         epilogue = make_epilogue(spec.c, arguments.epilogue, spec.fusion)
         self.launch(
-            self.kernel(operands, epilogue, schedule, arguments.ends),
+            self.kernel(operands, epilogue, schedule, arguments.ends, arguments.block_scales),
             arguments.blocks,
             stream,
             cluster=(schedule.splits.value, 1, 1),
@@ -99,6 +100,7 @@ class ClusterKKernel(Kernel):
         epilogue: EpilogueParams,
         schedule: Schedule,
         ends: tuple,
+        scales: tuple,
     ) -> None:
         spec, config = self.spec, self.config
         block = cute.arch.block_idx()[0]
@@ -109,7 +111,7 @@ class ClusterKKernel(Kernel):
                 for operand in operands:
                     cpasync.prefetch_descriptor(operand.atom)
         smem = cutlass.memory.SmemAllocator()
-        writers = LOADER_THREADS if config.unaligned_loads else 1
+        writers = LOADER_THREADS if config.unaligned_loads else 1 + block_scales.writers(spec)
         pipeline = make_pipeline(smem, self.stages, writers, 4 * config.consumers)
         a_layout, b_layout = self.shared_layouts()
         sA = allocate_swizzled(smem, operand_type(spec.a), a_layout)  # (BLK_M, BLK_K, stage)
@@ -117,6 +119,7 @@ class ClusterKKernel(Kernel):
         # The partial sums take the stages' place.
         stage_bytes = config.stage_bytes(spec.a, spec.b)
         smem.allocate(max(16, 4 * self.tile[0] * self.pitch - self.stages * stage_bytes))
+        pipeline = pipeline._replace(scales=block_scales.allocate(smem, spec, scales, (8, 8)))
         partials = cute.make_tensor(
             cute.recast_ptr(sA.iterator, dtype=numeric(spec.a.sum_type)),
             cute.make_layout(self.tile[:2], stride=(self.pitch, 1)),
@@ -169,7 +172,8 @@ class ClusterKKernel(Kernel):
                 )
                 prefetch(loads, work.first_step, cutlass.min(work.steps, PREFETCHED_STEPS))
                 self.wait_for_prior_grid()
-                load_steps(pipeline, loads, Int32(0), work.first_step, work.steps)
+                scales = block_scales.aim(pipeline.scales, tops, at[2:])
+                load_steps(pipeline, loads, Int32(0), work.first_step, work.steps, scales=scales)
         else:
             self.wait_for_prior_grid()
             self.consume(pipeline, stages, partials, work.steps)

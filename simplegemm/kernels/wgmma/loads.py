@@ -13,6 +13,7 @@ from .. import pointers
 from ..common import aligned_matrices, ceil_div, matrix_of
 from ..interface import GemmSpec
 from ..records import GemmArguments, Strides, View
+from . import block_scales
 from .instructions import operand_type
 from .pipeline import Pipeline, wait_until_empty
 
@@ -168,6 +169,7 @@ def load_steps(
     count: Int32,
     multicasts: tuple[Multicast, Multicast] | None = None,
     turns: tuple[Int32, Int32] | None = None,
+    scales: tuple = (),
 ) -> None:
     """`turns` are the steps until this block's turn to load each operand."""
     bits = sum(cute.size(x.destination, [0]) * x.destination.element_type.width for x in loads)
@@ -185,6 +187,8 @@ def load_steps(
                 _take_turn(pipeline, loads[0], first_k + i, stage, multicasts[0], turns[0]),
                 _take_turn(pipeline, loads[1], first_k + i, stage, multicasts[1], turns[1]),
             )
+        if cutlass.const_expr(len(scales)):
+            block_scales.load(scales, first_k + i, stage, pipeline.full.iterator + stage)
 
 
 @cute.jit

@@ -7,6 +7,7 @@ from cutlass import Boolean, Int32, cute
 from cutlass.cute.nvgpu import warpgroup
 
 from ..interface import GemmSpec
+from . import block_scales
 from .instructions import promoted_runs
 from .pipeline import Peers, Pipeline, release, wait_until_full
 
@@ -18,6 +19,7 @@ class MainLoop(NamedTuple):
     tCrB: cute.Tensor  # (MMA, 1, MMA_K, stage)
     acc: cute.Tensor  # (MMA, MMA_M, 1)
     peers: Peers | None
+    top: Int32  # this warpgroup's first row
 
 
 def make_main_loop(
@@ -40,6 +42,7 @@ def make_main_loop(
         mma.make_fragment_B(part.partition_B(sB)),
         cute.make_rmem_tensor(mma.partition_shape_C((rows, columns)), mma.op.acc_dtype),
         peers,
+        group * rows,
     )
 
 
@@ -84,16 +87,23 @@ def _promote(loop: MainLoop, spec: GemmSpec, step: Int32, stage: Int32) -> None:
     """CUDA cores add up short sums, while the other warpgroup has the tensor cores."""
     runs, blocks = _runs(loop, spec), cute.size(loop.acc, [1])
     short = cute.make_rmem_tensor((loop.acc.shape[0], 1, 1), loop.acc.element_type)
-    for run in runs:
+    scales, width = loop.pipeline.scales, 2 * cute.size(short)
+    for index, run in enumerate(runs):
         for block in range(blocks):
             tCrA, tCrB = loop.tCrA[None, block, None, stage], loop.tCrB[None, None, None, stage]
             pairs = [(cute.append_ones(tCrA[None, i], 2), tCrB[None, None, j]) for i, j in run]
             _issue(loop, short, pairs, accumulate=False)
+            if scales:  # while the tensor cores work, and before the stage is given back
+                factors = block_scales.factors(scales, stage, index, loop.top + 64 * block, width)
             warpgroup.wait_group(0)
             if run is runs[-1] and block == blocks - 1:
                 release(loop.pipeline, step, loop.peers)
             total = loop.acc[None, block, 0]
-            total.store(total.load() + short[None, 0, 0].load())
+            sums, before = short[None, 0, 0].load(), total.load()
+            if scales:
+                total.store(cute.math.fma(sums, factors.reshape(sums.shape), before))
+            else:
+                total.store(before + sums)
 
 
 def _issue(

@@ -18,6 +18,7 @@ from ..epilogue import make_epilogue
 from ..interface import GemmSpec
 from ..records import Cluster, GemmArguments, Schedule, Shape, View
 from ..scheduler import HANDS_OVER
+from . import block_scales
 from .cluster import Exchange, add_other_splits, find_place, owns
 from .fused_store import FusedStore
 from .instructions import make_mma, operand_type
@@ -71,6 +72,8 @@ class PersistentKernel(Kernel):
         needed = registers(spec.c if self.defers else None)
         self.moves_registers = self.consumers == 2 and needed > 96
         self.producer_registers = 24 if needed > 192 else 40 if needed > 160 else 56
+        if any(spec.block_scaled):  # it holds their addresses too
+            self.producer_registers = max(self.producer_registers, 40)
 
     def shared_layouts(self) -> list[cute.ComposedLayout]:
         (m, n, k), spec, chunks = self.tile, self.spec, self.chunks
@@ -101,6 +104,7 @@ class PersistentKernel(Kernel):
             cluster,
             arguments.workspace,
             arguments.ends,
+            arguments.block_scales,
         )
         size = cluster.sharers.value * cluster.splits
         self.launch(kernel, arguments.blocks, stream, cluster=(size, 1, 1), min_blocks_per_mp=1)
@@ -122,6 +126,7 @@ class PersistentKernel(Kernel):
         cluster: Cluster,
         workspace: Int64,
         ends: tuple,
+        scales: tuple,
     ) -> None:
         spec, chunks, sharers = self.spec, self.chunks, cluster.sharers.value
         warp, producer = cute.arch.make_warp_uniform(cute.arch.warp_idx()), 4 * self.consumers
@@ -133,7 +138,9 @@ class PersistentKernel(Kernel):
             ):
                 cpasync.prefetch_descriptor(atom)
         smem, tile_warps = cutlass.memory.SmemAllocator(), 4 * self.groups
-        pipeline = make_pipeline(smem, self.stages, 1, tile_warps * sharers)
+        pipeline = make_pipeline(
+            smem, self.stages, 1 + block_scales.writers(spec), tile_warps * sharers
+        )
         queue = make_queue(smem, QUEUE_LENGTH, 4 * self.consumers, by_warp=1)
         tickets = make_queue(smem, 1, sharers, by_warp=2)
         barriers = init_barriers(smem, [tile_warps * cluster.splits, tile_warps], by_warp=3)
@@ -141,6 +148,7 @@ class PersistentKernel(Kernel):
         sA = allocate_swizzled(smem, operand_type(spec.a), a_layout)  # (BLK_M, BLK_K, stage)
         sB = allocate_swizzled(smem, operand_type(spec.b), b_layout)  # (BLK_N, BLK_K, stage)
         sC = allocate_swizzled(smem, numeric(chunks.widest), c_layout)  # (height, width, buffer)
+        pipeline = pipeline._replace(scales=block_scales.allocate(smem, spec, scales, chunks.shape))
         cute.arch.cluster_arrive_relaxed()
         if warp != producer:  # which first works out its tile
             cute.arch.cluster_wait()

@@ -15,6 +15,7 @@ from ..common import divide
 class Pipeline(NamedTuple):
     full: cute.Tensor  # (stage): barriers that flip when a stage's loads have landed
     empty: cute.Tensor  # (stage): barriers that flip when every reader is done with it
+    scales: tuple = ()  # that the stages hold too, from `block_scales.allocate`
 
 
 class Peers(NamedTuple):

@@ -6,6 +6,7 @@ from cutlass import Int32, cute
 from ..groups import find_tile
 from ..records import Cluster, Schedule
 from ..scheduler import count_work, get_work
+from . import block_scales
 from .cluster import find_place
 from .loads import Multicast, TmaOperand, load_steps, partition_all, place_tiles
 from .pipeline import Pipeline, wait_until_empty
@@ -56,13 +57,15 @@ def produce(
                 if not axis and index == 0:  # only now, so the above runs beside the last kernel
                     cute.arch.griddepcontrol_wait()
                 turns = (place.column, place.row)
-                load_steps(pipeline, loads, step, work.first_step, work.steps, multicasts, turns)
+                shared = (multicasts, turns, block_scales.aim(pipeline.scales, tops, at[2:]))
+                load_steps(pipeline, loads, step, work.first_step, work.steps, *shared)
                 step, index = step + work.steps, index + 1
         if schedule.is_dynamic != 0:
             item, taken = take_item(tickets, schedule, taken), taken + 1
         else:
             item += schedule.workers
     publish(queue, index, Task(*[Int32(NO_MORE)] * len(Task._fields)))
+    block_scales.drain(pipeline.scales)
     if cluster.sharers.value > 1:
         # Other blocks still signal this one's barriers, so it must not exit before they have.
         for i in cutlass.range(cute.size(pipeline.empty), unroll=1):

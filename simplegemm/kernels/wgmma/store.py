@@ -62,7 +62,8 @@ class ChunkStore:
         self.shape = self.height, self.width = stored.chunk_shape(self.widest.size)  # of a store
         self.count = stored.chunk_count(self.widest.size)
         self.length = self.width // 2  # values that one lane holds of a chunk
-        room = config.room_for_stores(spec.a, spec.b) // stored.store_buffer_bytes(self.widest.size)
+        room = config.room_for_stores(spec.a, spec.b, spec.precision)
+        room //= stored.store_buffer_bytes(self.widest.size)
         self.buffers = min(room, self.count * len(results))
 
     def place(self, chunk: int) -> tuple[int, int]:

@@ -10,10 +10,10 @@ from ...core.problem import Problem
 from .. import weight_only
 from ..arguments import gemm_launch
 from ..launch import Context, Launch
+from . import block_scales, dequantize, direct, fp16x3, ozaki, permute, repack, split_k
 from . import complex as complex_
-from . import dequantize, direct, fp16x3, ozaki, permute, repack, split_k
 
-BEFORE_SELECTION = (complex_, fp16x3, ozaki)
+BEFORE_SELECTION = (complex_, fp16x3, ozaki, block_scales)
 LOWERINGS = (direct, *BEFORE_SELECTION, permute, dequantize, repack, split_k)
 
 

@@ -1,0 +1,93 @@
+"""To fp8 with a scale for each 128 of K, and from fp8 to fp16 for GPUs that cannot multiply it."""
+
+import cutlass
+from cutlass import Float8E4M3FN, Float16, Float32, Int8, Int16, Int32, cute
+
+from ...core.block_scales import BLOCK, LARGEST_E4M3, SMALLEST_SCALE
+from ...core.dtypes import E4M3
+from ..base import Kernel
+from ..common import divide, element, numeric, vector_at
+from .fp8_interface import ROWS_PER_THREAD, THREADS, WIDTH, QuantizeArguments, WidenArguments
+
+LANES = BLOCK // WIDTH  # that share a block
+
+
+class QuantizeKernel(Kernel):
+    """Half a warp takes one block of each of a few rows."""
+
+    record, threads = QuantizeArguments, THREADS
+
+    @cute.kernel
+    def kernel(self, arguments: QuantizeArguments) -> None:
+        dtype, first_batch = numeric(self.spec.dtype), (0, 0)
+        part, lane = divide(cute.arch.thread_idx()[0], LANES)
+        top, block = divide(cute.arch.block_idx()[0] * (THREADS // LANES) + part, arguments.across)
+        top, column = top * ROWS_PER_THREAD, block * BLOCK + lane * WIDTH
+        is_whole = (arguments.is_aligned != 0) & (column + WIDTH <= arguments.columns)
+        values = cute.make_rmem_tensor((WIDTH, ROWS_PER_THREAD), dtype)
+        values.fill(0)
+        self.wait_for_prior_grid()
+        rows = [cutlass.min(top + i, arguments.rows - 1) for i in range(ROWS_PER_THREAD)]
+        starts = [element(dtype, arguments.source, row, column, first_batch) for row in rows]
+        if is_whole:
+            for i in cutlass.range_constexpr(ROWS_PER_THREAD):
+                values[None, i].store(vector_at(starts[i], WIDTH).load())
+        else:
+            for j in cutlass.range_constexpr(WIDTH):
+                if column + j < arguments.columns:
+                    for i in cutlass.range_constexpr(ROWS_PER_THREAD):
+                        values[j, i] = vector_at(
+                            starts[i] + j * arguments.source.strides.column, 1
+                        )[0]
+        for i in cutlass.range_constexpr(ROWS_PER_THREAD):
+            wide = values[None, i].load().to(Float32)
+            scale = _scale_of(wide)
+            codes = (wide / scale).to(Float8E4M3FN)
+            if (top + i < arguments.rows) & (column < arguments.columns):  # the rows are padded
+                to = element(Float8E4M3FN, arguments.codes, top + i, column, first_batch)
+                vector_at(to, WIDTH).store(codes)
+                if lane == 0:
+                    at = element(Float32, arguments.scales, top + i, block, first_batch)
+                    vector_at(at, 1)[0] = scale
+
+
+def _scale_of(values: cute.TensorSSA) -> Float32:
+    """Magnitudes are ordered as their bits are, and then a NaN is the largest."""
+    largest = Int32(0)
+    for i in range(WIDTH):
+        largest = cutlass.max(largest, values[i].bitcast(Int32) & 0x7FFFFFFF)
+    for step in range(LANES.bit_length() - 1):
+        largest = cutlass.max(largest, cute.arch.shuffle_sync_bfly(largest, 1 << step))
+    scale = largest.bitcast(Float32) * (1 / LARGEST_E4M3)
+    return Float32(cutlass.select_(scale < SMALLEST_SCALE, Float32(SMALLEST_SCALE), scale))
+
+
+class WidenKernel(Kernel):
+    """Every fp8 number is an fp16 number, so nothing is rounded."""
+
+    record, threads = WidenArguments, THREADS
+
+    @cute.kernel
+    def kernel(self, arguments: WidenArguments) -> None:
+        shape = arguments.shape
+        row, block = divide(cute.arch.block_idx()[0], arguments.across)
+        matrix, row = divide(row, shape.rows)
+        batch = divide(matrix, shape.batch0)[::-1]
+        first = (block * THREADS + cute.arch.thread_idx()[0]) * WIDTH
+        self.wait_for_prior_grid()
+        if first < shape.columns:
+            bits = cute.make_rmem_tensor(WIDTH, Int16)
+            for i in cutlass.range_constexpr(WIDTH):
+                column = cutlass.min(first + i, shape.columns - 1)
+                code = Int32(vector_at(element(Int8, arguments.source, row, column, batch), 1)[0])
+                bits[i] = Int16(_e4m3_bits(code) if self.spec.dtype is E4M3 else code << 8)
+            values = cute.recast_tensor(bits, Float16).load()
+            if cutlass.const_expr(self.spec.dtype is E4M3):
+                values *= Float16(2**8)  # the exponents' biases are 7 and 15
+            to = element(Float16, arguments.destination, row, first, batch)
+            vector_at(to, WIDTH).store(values)  # its rows are padded
+
+
+def _e4m3_bits(code: Int32) -> Int32:
+    """`code` has its sign in every high bit."""
+    return Int32(cutlass.select_(code & 0x7F == 0x7F, Int32(0x7FFF), code << 7 & 0xBF80))

@@ -1,25 +1,50 @@
 """`x @ weight.T + bias` for a quantized weight, with gradients for x and the bias."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from ..core import block_scales
+from ..frontend.activations import quantize_activations
 from ..frontend.api import gemm
 from ..quantized import Quantized
 from .product import needs_grad, product
 
 
+class BlockScaled(NamedTuple):
+    """An fp8 weight with a scale for each 128 x 128. Its product rounds x to fp8 as well."""
+
+    codes: Tensor
+    scales: Tensor
+    dtype: torch.dtype
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.codes.shape
+
+    @property
+    def device(self) -> torch.device:
+        return self.codes.device
+
+    def dequantize(self, dtype: torch.dtype | None = None) -> Tensor:
+        wide = block_scales.dequantize(self.codes, self.scales, block_scales.BLOCK)
+        return wide.to(dtype or self.dtype)
+
+
+Weight = Quantized | BlockScaled
+
+
 def quantized_product(
     x: Tensor,
-    weight: Quantized,
+    weight: Weight,
     bias: Tensor | None,
     ends: Tensor | None = None,
     batch_invariant: bool = False,
 ) -> Tensor:
     """With `ends`, x's rows are sorted by expert, and the weight and bias have one for each."""
-    if x.shape[-1] != weight.shape[-1] or weight.ndim != (2 if ends is None else 3):
+    if x.shape[-1] != weight.shape[-1] or len(weight.shape) != (2 if ends is None else 3):
         raise ValueError(
             f"x has shape {tuple(x.shape)} and weight has shape {tuple(weight.shape)}; "
             "linear takes x as ... x K and weight as N x K"
@@ -50,13 +75,19 @@ def _kind(weight: Quantized) -> tuple:
 
 
 def _multiply(
-    x: Tensor, weight: Quantized, bias: Tensor | None, ends: Tensor | None, batch_invariant: bool
+    x: Tensor, weight: Weight, bias: Tensor | None, ends: Tensor | None, batch_invariant: bool
 ) -> Tensor:
     if x.is_meta and weight.device == x.device:
         return x.new_empty(x.shape[0], weight.shape[-2])
+    terms: dict = {"bias": bias, "groups": ends, "batch_invariant": batch_invariant}
+    if isinstance(weight, BlockScaled):
+        a, scale_a = quantize_activations(x)
+        return gemm(
+            a, weight.codes, scale_a=scale_a, scale_b=weight.scales, out_dtype=x.dtype, **terms
+        )
     # The kernels widen a weight only to 16 bits.
     b = weight if x.dtype.itemsize == 2 else weight.dequantize(x.dtype)
-    return gemm(x, b, bias=bias, groups=ends, batch_invariant=batch_invariant)
+    return gemm(x, b, **terms)
 
 
 class _Product(torch.autograd.Function):
@@ -64,7 +95,7 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Quantized, bias: Any, ends: Any, batch_invariant: bool
+        ctx: Any, x: Tensor, weight: Weight, bias: Any, ends: Any, batch_invariant: bool
     ) -> Tensor:
         ctx.weight = weight
         ctx.save_for_backward(ends)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx.node import map_aggregate
 
-from ...quantized import Quantized
+from ..quantized_product import Weight
 
 _SAME_VALUES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
 
@@ -14,10 +14,10 @@ _SAME_VALUES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
 class WeightView(Tensor):
     """Has a shape, a type and a device for nothing. Any use of its values dequantizes them."""
 
-    source: Quantized
+    source: Weight
 
     @staticmethod
-    def __new__(cls: Any, source: Quantized) -> "WeightView":
+    def __new__(cls: Any, source: Weight) -> "WeightView":
         view = Tensor._make_wrapper_subclass(
             cls, source.shape, dtype=source.dtype, device=source.device
         )
@@ -25,7 +25,7 @@ class WeightView(Tensor):
         return view
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return f"WeightView({self.source})"
+        return f"WeightView(shape={tuple(self.shape)}, dtype={self.dtype})"
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:  # type: ignore[override]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -18,7 +18,6 @@ from .operands import Operands
 from .timing import Work
 
 LAYOUTS = ("kk", "kn", "mk", "mn")
-SCALES = ("tensor", "row")
 INT8_DEVIATION = 74  # of uniform values from -128 to 127
 
 
@@ -65,14 +64,16 @@ class Case:
     b_dtype: DType | None = None  # where B has the other fp8 type
     alpha: complex = 1.0
 
+    SCALES: ClassVar[tuple[str, ...]] = ("tensor", "row")
+
     def __post_init__(self) -> None:
         for name, size in (("M", self.m), ("N", self.n), ("K", self.k), ("batch", self.batch)):
             if not 1 <= size <= MAX_SIZE:
                 raise ValueError(f"{name} is {size}; it must be from 1 to {MAX_SIZE:,}")
         if self.layout not in LAYOUTS:
             raise ValueError(f"layout is {self.layout!r}; use one of {', '.join(LAYOUTS)}")
-        if self.scales not in (None, *SCALES):
-            raise ValueError(f"scales is {self.scales!r}; use one of {', '.join(SCALES)}")
+        if self.scales not in (None, *self.SCALES):
+            raise ValueError(f"scales is {self.scales!r}; use one of tensor, row, block")
         if not self.alpha:
             raise ValueError("alpha is 0, which leaves no product to time")
         if not self.dtype.outputs:
@@ -104,16 +105,24 @@ class Case:
         inputs = (self.m + self.n) * self.k * self.dtype.size
         return self.batch * (inputs + self.m * self.n * self.output.size)
 
+    @property
+    def traffic(self) -> int:
+        """The bytes that cross the memory bus if each element does so once."""
+        return self.bytes + bool(self.beta) * self.batch * self.m * self.n * self.output.size
+
     def __str__(self) -> str:
         sizes = (self.batch,) * (self.batch > 1) + (self.m, self.n, self.k)
         types = ",".join(each.name for each in (self.dtype, self.b_dtype) if each)
-        words = ["x".join(map(str, sizes)), types, self.layout]
+        words: list = ["x".join(map(str, sizes)), types, self.layout]
         words += [f"to {self.output}"] * (self.output != self._default_output)
         words += [f"{self.scales} scales"] * bool(self.scales) + ["bias"] * self.bias
         words += [f"alpha={self.alpha:g}"] * (self.alpha != 1)
         words += [f"beta={self.beta:g}"] * bool(self.beta)
-        words += [str(word) for word in (self.activation, self.precision, self.config) if word]
-        return " ".join(words)
+        words += [self.activation, *self._more_words(), self.precision, self.config]
+        return " ".join(str(word) for word in words if word)
+
+    def _more_words(self) -> list[str]:
+        return []
 
     def operands(self, device: str = "cuda") -> Operands:
         """Random data, the same for every run."""

@@ -1,6 +1,7 @@
 """Checks a result against float64, with a bound derived from the types and K."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -51,12 +52,16 @@ def check(
     scale_b: Tensor | None = None,
     precision: str | None = None,
     block_elements: int | None = None,
+    dtype: DType | None = None,
+    then: Callable[[Tensor, Tensor, slice, slice], tuple[Tensor, Tensor]] | None = None,
 ) -> Error:
     """Raise WrongResultError unless every element of C is within its bound.
 
     The bound is the error of the sum, that of the epilogue, and one rounding to C's type.
+    `dtype` is the type that was multiplied, if A and B are wider copies. `then` carries a block's
+    exact values and their bounds through what follows the activation.
     """
-    dtype, output = BY_TORCH[a.dtype], BY_TORCH[c.dtype]
+    dtype, output = dtype or BY_TORCH[a.dtype], BY_TORCH[c.dtype]
     wide = torch.complex128 if dtype.is_complex else torch.float64
     k = a.shape[-1] if alpha else 0
     if not k:  # with no product, the scales are not read
@@ -65,11 +70,9 @@ def check(
     budget = max(1, (block_elements or BLOCK_ELEMENTS) // max(1, math.prod(c.shape[:-2])))
     depth = max(1, min(k, budget))
     for rows, columns in blocks(c, depth, budget):
-        sums, squares = _sums(a[..., rows, :k], b[..., columns, :k], depth, wide)
-        factor = _of_rows(scale_a, rows, a) * _of_rows(scale_b, columns, b).mT * alpha
-        exact, norm = factor * sums, abs(factor) * squares.sqrt()
+        factors = (a[..., :k], b[..., :k], scale_a, scale_b)
+        exact, bound = bounded_product(*factors, rows, columns, dtype, precision, alpha, depth)
         magnitude = exact.abs()
-        bound = sum_error(dtype, precision, k, magnitude, norm)
         terms = [] if bias is None else [bias[columns].to(wide)]
         if beta and old_c is not None:
             terms.append(beta * old_c[..., rows, columns].to(wide))
@@ -78,6 +81,8 @@ def check(
         bound += EPILOGUE_ROUNDINGS * output.sum_type.rounding * magnitude
         if activation:
             exact, bound = ACTIVATIONS[activation](exact), STEEPEST_ACTIVATION * bound
+        if then:
+            exact, bound = then(exact, bound, rows, columns)
         got = c[..., rows, columns].to(wide)
         if c.is_floating_point():  # an overflow is right where the exact result is too large
             largest = torch.finfo(c.dtype).max
@@ -100,6 +105,26 @@ def check(
         error_squares += error.square().sum().item()
         exact_squares += exact.abs().square().sum().item()
     return Error(math.sqrt(error_squares / exact_squares) if exact_squares else 0.0, worst)
+
+
+def bounded_product(
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor | None,
+    scale_b: Tensor | None,
+    rows: slice,
+    columns: slice,
+    dtype: DType,
+    precision: str | None,
+    alpha: complex = 1.0,
+    depth: int = BLOCK_ELEMENTS,
+) -> tuple[Tensor, Tensor]:
+    """A block of the scaled product in float64, and how far a kernel's sums may be from it."""
+    wide = torch.complex128 if dtype.is_complex else torch.float64
+    sums, squares = _sums(a[..., rows, :], b[..., columns, :], depth, wide)
+    factor = _of_rows(scale_a, rows, a) * _of_rows(scale_b, columns, b).mT * alpha
+    exact, norm = factor * sums, abs(factor) * squares.sqrt()
+    return exact, sum_error(dtype, precision, a.shape[-1], exact.abs(), norm)
 
 
 def _sums(a: Tensor, b: Tensor, depth: int, wide: torch.dtype) -> tuple[Tensor, Tensor]:

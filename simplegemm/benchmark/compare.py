@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from ..core.problem import ceil_div
 from . import metrics, overheads, peers, timing
 from .cases import Case, Operands
+from .layer_cases import LayerCase
 from .results import RowResult, Times
 from .timing import Work
 
@@ -26,13 +27,37 @@ def measure(
     extra_bytes = overheads.extra_memory(case.ours(data))
     contenders: list[Contender] = [case.ours, case.peer]
     no_cublaslt = None
-    if with_cublaslt:
+    if with_cublaslt and isinstance(case, LayerCase):
+        no_cublaslt = "it is asked only for plain products"
+    elif with_cublaslt:
         from . import cublaslt  # only for NVIDIA GPUs
 
         try:
             contenders.append(cublaslt.fastest(case, data))
         except peers.NoPeerError as reason:
             no_cublaslt = str(reason)
+    times = time_each(case, data, contenders, methods, sustained_seconds)
+    return RowResult(
+        case.group,
+        str(case),
+        case.flops,
+        repr(case.plan().config),
+        error.relative,
+        extra_bytes,
+        {method: Times(*each) for method, each in times.items()},
+        no_cublaslt=no_cublaslt,
+        bytes=case.traffic,
+    )
+
+
+def time_each(
+    case: Case,
+    data: Operands,
+    contenders: Sequence[Contender],
+    methods: Sequence[str],
+    sustained_seconds: float,
+) -> dict[str, list[float]]:
+    """By method, each contender's microseconds."""
     times = {}
     if "flushed" in methods:
         times["flushed"] = timing.flushed([contender(data) for contender in contenders])
@@ -46,16 +71,7 @@ def measure(
     for by_contender in times.values():
         for microseconds in by_contender:
             metrics.check_time(case, microseconds, peak)
-    return RowResult(
-        case.group,
-        str(case),
-        case.flops,
-        repr(case.plan().config),
-        error.relative,
-        extra_bytes,
-        {method: Times(*each) for method, each in times.items()},
-        no_cublaslt=no_cublaslt,
-    )
+    return times
 
 
 def rotations(case: Case, data: Operands, contenders: Sequence[Contender]) -> list[list[Work]]:

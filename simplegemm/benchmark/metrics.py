@@ -45,6 +45,8 @@ def minimum_traffic(case: Case) -> int:
 def peak_tflops(case: Case, device: Device, megahertz: int | None) -> float | None:
     """None where the rate or the clock is not known."""
     rates = FLOPS_PER_CLOCK.get(device.capability)
+    if case.precision == Precision.OZAKI:  # how many int8 products it takes depends on the data
+        return None
     if not rates or not megahertz or CAPPED_MODELS.intersection(device.name.split()):
         return None
     return device.sms * _of_unit(rates, case) * megahertz / 1e6

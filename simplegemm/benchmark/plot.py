@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..core.documents import replacing
-from .results import LOSS, OF_CUBLASLT, Results
+from .results import LOSS, Results, method_of
 
 COLOURS = {"flushed": "#0072b2", "rotating": "#e69f00", "sustained": "#009e73"}
-PALE = 0.45  # the opacity of a bar against cuBLASLt
+PALE = 0.45  # the opacity of a bar against cuBLASLt or another library
 TICKS = (0.1, 0.25, 0.5, 0.67, 0.8, 1, 1.25, 1.5, 2, 3, 4, 6, 8, 12, 16)
 MAX_HEIGHT_INCHES = 60
 MAX_PANELS = 8
@@ -45,7 +45,7 @@ def _panels(results: Results) -> Figure:
 def _population(axes: Axes, results: Results, group: str) -> None:
     rows = [row for row in results.rows if row.group == group and row.times]
     for column, summary in results.by_class()[group].items():
-        method = column.removesuffix(OF_CUBLASLT)
+        method = method_of(column)
         times = [row.times[method].peer_us for row in rows if column in row.ratios]
         label = f"{column}: mean {summary.mean:.2f}, worst {summary.worst:.2f}"
         marker = "o" if column == method else "+"
@@ -80,7 +80,7 @@ def _bars(results: Results) -> Figure:
             if column in by_column
         }
         widths = [summary.mean - 1 for summary in summaries.values()]
-        colour = COLOURS[column.removesuffix(OF_CUBLASLT)], 1 if column in COLOURS else PALE
+        colour = COLOURS[method_of(column)], 1 if column in COLOURS else PALE
         axes.barh(list(summaries), widths, thickness, left=1, color=colour, label=column)
         for y, summary in summaries.items():
             axes.plot(summary.ratios, [y] * len(summary.ratios), "k.", markersize=4)

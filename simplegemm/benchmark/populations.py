@@ -6,7 +6,8 @@ from dataclasses import replace
 from itertools import islice
 from random import Random
 
-from ..core.dtypes import BF16
+from ..core.dtypes import BF16, C64, C128, E4M3, FP16, FP32, FP64, INT8
+from ..core.problem import round_up
 from .cases import LAYOUTS, Case
 from .models import MODELS, Layer
 
@@ -16,10 +17,18 @@ DEFAULT_COUNT = 24
 GPU_COUNTS = (1, 2, 4, 8)
 MAX_ELEMENTS = 2**30  # of A, B and C; a larger shape is drawn again, so that any card runs them all
 
+ANY = "any"  # the population that draws its own types and batches
+ANY_KINDS = (*((x, None) for x in (FP16, BF16, E4M3, INT8, FP32, FP64, C64, C128)), (FP32, "tf32"))
+ANY_SIZE, ANY_BYTES, ANY_FLOPS = 2**20, 2**29, 10**11  # at most
+
 
 def draw(name: str, seed: int, count: int = DEFAULT_COUNT, like: Case | None = None) -> list[Case]:
     """Cases in bf16, or with the types of `like`. A longer draw starts with a shorter one."""
     generator = Random(f"{name} {seed}")
+    if name == ANY:
+        cases = iter(lambda: _any(generator), None)
+        small = (x for x in cases if x.bytes <= ANY_BYTES and x.flops <= ANY_FLOPS)
+        return [replace(each, config=like and like.config) for each in islice(small, count)]
     shapes = iter(lambda: POPULATIONS[name](generator), None)
     fitting = (shape for shape in shapes if _elements(shape) <= MAX_ELEMENTS)
     return [
@@ -50,6 +59,17 @@ def _train(generator: Random) -> Shape:
 def _random(generator: Random) -> Shape:
     m, n, k = (_log_uniform(generator, 256, 12288, step=8) for _ in range(3))
     return m, n, k, generator.choice(LAYOUTS)
+
+
+def _any(generator: Random) -> Case:
+    dtype, precision = generator.choice(ANY_KINDS)
+    while True:
+        batch, m, n, k = (_log_uniform(generator, 1, ANY_SIZE) for _ in range(4))
+        if dtype.size == 1:  # as PyTorch's 8-bit calls need, or there would be no peer
+            batch, m, n, k = 1, m + 16, round_up(n, 16), round_up(k, 16)
+        if batch * _elements((m, n, k, "")) * dtype.size <= ANY_BYTES:
+            layout = generator.choice(LAYOUTS)
+            return Case(dtype, m, n, k, batch, layout, group=ANY, precision=precision)
 
 
 POPULATIONS: dict[str, Callable[[Random], Shape]] = {

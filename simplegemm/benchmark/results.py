@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..core.documents import Format
 
-FORMAT = Format("simplegemm-bench", 2)
+FORMAT = Format("simplegemm-bench", 3)
 METHODS = ("flushed", "rotating", "sustained")
 OF_CUBLASLT = " (Lt)"  # after a method's name, for the ratio to the stronger peer
 LOSS = 0.98  # a ratio below this is more than noise: cuBLAS against itself reads 0.99 to 1.01
@@ -19,10 +19,11 @@ class Times:
     ours_us: float
     peer_us: float
     cublaslt_us: float | None = None  # the fastest of its first picks
+    rivals_us: dict[str, float] = field(default_factory=dict, kw_only=True)  # other libraries'
 
     def __post_init__(self) -> None:
         given = [self.ours_us, self.peer_us] + [self.cublaslt_us] * (self.cublaslt_us is not None)
-        if not all(each and 0 < each < math.inf for each in given):
+        if not all(each and 0 < each < math.inf for each in (*given, *self.rivals_us.values())):
             raise ValueError("times must be positive")
 
     @property
@@ -43,15 +44,18 @@ class RowResult:
     skipped: str | None = None
     failed: str | None = None
     no_cublaslt: str | None = None  # the reason, if it was asked for
+    no_rivals: dict[str, str] = field(default_factory=dict)  # why each that failed did
+    bytes: int = 0  # that must cross the memory bus
 
     @property
     def ratios(self) -> dict[str, float]:
         """By column: a method, against one of the peers."""
-        return {method: times.ratio for method, times in self.times.items()} | {
-            method + OF_CUBLASLT: times.cublaslt_us / times.ours_us
-            for method, times in self.times.items()
-            if times.cublaslt_us
-        }
+        found = {method: times.ratio for method, times in self.times.items()}
+        for method, times in self.times.items():
+            others = {OF_CUBLASLT: times.cublaslt_us}
+            others |= {f" ({name})": each for name, each in times.rivals_us.items()}
+            found |= {method + mark: us / times.ours_us for mark, us in others.items() if us}
+        return found
 
 
 class Summary(NamedTuple):
@@ -78,6 +82,7 @@ class Results:
     overheads: dict[str, float] = field(default_factory=dict)
     rows: list[RowResult] = field(default_factory=list)
     seed: int | None = None  # of the populations, if any were drawn
+    memory_rate: float | None = None  # the card's peak, in bytes a microsecond
 
     @property
     def methods(self) -> list[str]:
@@ -85,8 +90,13 @@ class Results:
 
     @property
     def columns(self) -> list[str]:
-        possible = [*METHODS, *(method + OF_CUBLASLT for method in METHODS)]
-        return [column for column in possible if any(column in row.ratios for row in self.rows)]
+        found = {column for row in self.rows for column in row.ratios}
+        return sorted(found, key=lambda x: (x.partition(" ")[2], METHODS.index(method_of(x))))
+
+    def bandwidth_share(self, row: RowResult, method: str) -> float | None:
+        if not (self.memory_rate and row.bytes):
+            return None
+        return row.bytes / row.times[method].ours_us / self.memory_rate
 
     def by_class(self) -> dict[str, dict[str, Summary]]:
         ratios: dict[str, dict[str, list[float]]] = {}
@@ -117,9 +127,14 @@ class Results:
         try:
             rows = [_row(**row) for row in body.pop("rows")]
             overheads = {name: float(value) for name, value in body.pop("overheads").items()}
-            return cls(rows=rows, overheads=overheads, **body)
+            rate = float(body.pop("memory_rate", None) or 0) or None
+            return cls(rows=rows, overheads=overheads, memory_rate=rate, **body)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is damaged ({type(error).__name__}: {error})") from None
+
+
+def method_of(column: str) -> str:
+    return column.partition(" ")[0]
 
 
 def _figures(summary: Summary) -> dict[str, float]:
@@ -133,4 +148,5 @@ def _figures(summary: Summary) -> dict[str, float]:
 
 def _row(times: dict[str, dict], flops: int, **others: Any) -> RowResult:
     measured = {method: Times(**times[method]) for method in METHODS if method in times}
+    others |= {"bytes": int(others.get("bytes", 0)), "no_rivals": dict(others.get("no_rivals", {}))}
     return RowResult(str(others.pop("class")), flops=int(flops), times=measured, **others)

@@ -18,6 +18,7 @@ from .. import configs
 from ..core import dtypes
 from ..core.dtypes import DType
 from .cases import Case
+from .layer_cases import make_case
 
 MAX_BYTES = 2**20
 ENCODINGS = ["utf-8", "windows-1252"]  # tried in turn, unless a byte-order mark decides
@@ -43,6 +44,12 @@ OPTIONS = (
     "b_dtype=",
     "out_dtype=",
     "config=",
+    "gate",
+    "epilogue=",
+    "groups=",
+    "k_groups=",
+    "weights=",
+    "group_size=",
 )
 
 
@@ -138,8 +145,9 @@ def _row(cells: dict[str, str]) -> Row:
     group = cells["class"].lower()
     batch, m, n, k = (_whole_number(name, cells[name]) for name in ("batch", *SIZES))
     layout = _major("a_major", cells, "m") + _major("b_major", cells, "n")
-    dtype, options = parse_dtype(cells["dtype"]), _options(cells["options"])
-    return Row.of(Case(dtype, m, n, k, batch, layout, group=group, **options))
+    dtype, options = parse_dtype(cells["dtype"]), parse_options(cells["options"])
+    sizes = {"batch": batch, "m": m, "n": n, "k": k}
+    return Row.of(make_case(dtype=dtype, layout=layout, group=group, **sizes, **options))
 
 
 def _whole_number(name: str, text: str) -> int:
@@ -160,7 +168,7 @@ def _major(name: str, cells: dict[str, str], other: str) -> str:
     return cells[name].lower()
 
 
-def _options(text: str) -> dict[str, Any]:
+def parse_options(text: str) -> dict[str, Any]:
     options: dict[str, Any] = {}
     # Words, where a config's brackets may hold spaces.
     for word in re.findall(r"[^\s(]+\(.*\)|\S+", re.sub(" ?= ?", "=", text)):
@@ -180,8 +188,10 @@ def _option_value(name: str, text: str) -> Any:
             return configs.parse(text)
         case "b_dtype" | "out_dtype":
             return parse_dtype(text)
-        case "activation" | "scales" | "precision":
+        case "activation" | "scales" | "precision" | "epilogue" | "weights":
             return text.lower()
+        case "groups" | "k_groups" | "group_size":
+            return _whole_number(name, text)
         case "alpha" | "beta":
             return _coefficient(name, text)
     return True

@@ -7,26 +7,29 @@ from typing import Annotated
 import torch
 import typer
 
-from ..benchmark import compare, overheads, suite
-from ..benchmark.cases import Case
+from ..benchmark import compare, overheads, rivals, suite
 from ..benchmark.check import WrongResultError
 from ..benchmark.peers import PEER, NoPeerError
 from ..benchmark.populations import DEFAULT_COUNT
 from ..benchmark.results import METHODS, Results, RowResult
-from ..benchmark.suite import Row, parse_dtype
+from ..benchmark.suite import Row
 from ..core import shipped
 from ..core.device import describe
+from ..selection import direct
 from .info import versions
 from .options import (
     Classes,
     Count,
     GpuName,
     JsonPath,
+    MoreOptions,
     PlotPath,
     Populations,
     Seed,
+    UseDirect,
     chosen,
     drawn,
+    example_case,
     in_classes,
     use_gpu,
 )
@@ -48,6 +51,8 @@ def bench(
     seed: Seed = 0,
     count: Count = DEFAULT_COUNT,
     dtype: Annotated[str, typer.Option(metavar="TYPE", help="Of the drawn shapes.")] = "bf16",
+    options: MoreOptions = "",
+    use_direct: UseDirect = False,
     methods: Annotated[
         list[str] | None,
         typer.Option("--method", metavar="NAMES", help=f"Only some of {', '.join(ALL_METHODS)}."),
@@ -71,7 +76,10 @@ def bench(
     else:
         suite_file = suite_file or shipped.SUITE
     rows = suite.read(suite_file) if suite_file else []
-    rows += map(Row.of, drawn(populations, seed, count, Case(parse_dtype(dtype), 1, 1, 1)))
+    if options and not populations:
+        raise ValueError("--options is for drawn shapes; a suite's rows have their own")
+    like = example_case(dtype, None, None, None, None, None, options)
+    rows += map(Row.of, drawn(populations, seed, count, like))
     rows = in_classes(rows, classes)
     methods = chosen("--method", methods, ALL_METHODS)
     if not 0 < seconds < math.inf:
@@ -84,12 +92,14 @@ def bench(
         raise ValueError("--cublaslt needs an NVIDIA GPU")
     check_outputs(suite_file, json, plot)
     gpu = describe(use_gpu(device))
+    direct.AUTOMATIC |= use_direct
     rows = [skip_if_refused(row) for row in rows] if set(methods) & set(METHODS) else []
     cases = [row.case for row in rows if row.case]
     cases += overheads.cases() if "overhead" in methods else ()
     compile_plans((case.plan() for case in cases), gpu.target)
 
     results = Results(gpu.name, PEER, versions(), seconds, seed=seed if populations else None)
+    results.memory_rate = gpu.memory_rate
     try:
         for row in track(rows, "Measuring", len(rows)):
             results.rows.append(_measure(row, methods, seconds, cublaslt))
@@ -111,7 +121,8 @@ def _measure(row: Row, methods: list[str], seconds: float, cublaslt: bool) -> Ro
     if row.case is None:
         return RowResult(row.group, row.name, skipped=row.skipped)
     try:
-        return compare.measure(row.case, methods, seconds, cublaslt)
+        measured = compare.measure(row.case, methods, seconds, cublaslt)
+        return rivals.added_to(measured, row.case, seconds)
     except NoPeerError as reason:
         return RowResult(row.group, row.name, skipped=str(reason))
     except (WrongResultError, torch.OutOfMemoryError) as error:

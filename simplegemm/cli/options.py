@@ -10,11 +10,13 @@ import typer
 
 from .. import configs
 from ..benchmark.cases import Case
-from ..benchmark.populations import POPULATIONS, draw
-from ..benchmark.suite import Row, parse_dtype
+from ..benchmark.layer_cases import make_case
+from ..benchmark.populations import ANY, POPULATIONS, draw
+from ..benchmark.suite import Row, parse_dtype, parse_options
 from ..core.dtypes import INPUTS
 
 MAX_DRAWN = 100_000
+EXAMPLE_N = 128  # which every kind of case takes
 
 DTypeName = Annotated[
     str,
@@ -24,9 +26,17 @@ BDTypeName = Annotated[
     str | None, typer.Option("--b-dtype", metavar="TYPE", help="Of B, if it is the other fp8 type.")
 ]
 Precision = Annotated[
-    str | None, typer.Option(help="For fp32 and c64: ieee, tf32 or fp16x3. For fp8: fast.")
+    str | None,
+    typer.Option(help="For fp32 and c64: ieee, tf32 or fp16x3. For fp8: fast. For fp64: ozaki."),
 ]
-Scales = Annotated[str | None, typer.Option(help="Scale A and B: by tensor, or by row.")]
+Scales = Annotated[str | None, typer.Option(help="Scale A and B: by tensor, row or block.")]
+MoreOptions = Annotated[
+    str,
+    typer.Option("--options", help="As in a suite's row: 'gate activation=silu', 'weights=int4'."),
+]
+UseDirect = Annotated[
+    bool, typer.Option("--direct", help="Also consider the direct kernel, for thin products.")
+]
 ConfigText = Annotated[
     str | None, typer.Option("--config", help="Such as Sm80 or 'Sm90(tile=(128, 256, 64))'.")
 ]
@@ -44,7 +54,9 @@ Classes = Annotated[
 Populations = Annotated[
     list[str] | None,
     typer.Option(
-        "--population", metavar="NAMES", help=f"Draw shapes from: {', '.join(POPULATIONS)}, or all."
+        "--population",
+        metavar="NAMES",
+        help=f"Draw shapes from {', '.join(POPULATIONS)}, all of those, or {ANY}.",
     ),
 ]
 Seed = Annotated[int, typer.Option(help="Of the drawn shapes.")]
@@ -64,19 +76,20 @@ def example_case(
     precision: str | None,
     scales: str | None,
     config: str | None,
+    options: str = "",
 ) -> Case:
     """What the options say about a problem, but for its sizes."""
-    return Case(
-        parse_dtype(dtype),
-        m=1,
-        n=1,
-        k=1,
-        b_dtype=None if b_dtype is None else parse_dtype(b_dtype),
-        out_dtype=None if out_dtype is None else parse_dtype(out_dtype),
-        precision=precision and precision.lower(),
-        scales=scales and scales.lower(),
-        config=None if config is None else configs.parse(config),
-    )
+    given = {
+        "b_dtype": None if b_dtype is None else parse_dtype(b_dtype),
+        "out_dtype": None if out_dtype is None else parse_dtype(out_dtype),
+        "precision": precision and precision.lower(),
+        "scales": scales and scales.lower(),
+        "config": None if config is None else configs.parse(config),
+    }
+    more = parse_options(options)
+    if twice := [name for name in more if given.get(name)]:
+        raise ValueError(f"{twice[0]} is in --options, and has an option of its own too")
+    return make_case(dtype=parse_dtype(dtype), m=1, n=EXAMPLE_N, k=1, **given | more)
 
 
 def names_in(values: list[str] | None) -> list[str]:
@@ -95,8 +108,8 @@ def chosen(option: str, values: list[str] | None, known: Sequence[str]) -> list[
 
 def drawn(populations: list[str] | None, seed: int, count: int, like: Case) -> list[Case]:
     """Leaving the option out draws nothing."""
-    asked = chosen("--population", populations, [*POPULATIONS, "all"]) if populations else []
-    names = POPULATIONS if "all" in asked else asked
+    asked = chosen("--population", populations, [*POPULATIONS, ANY, "all"]) if populations else []
+    names = [x for x in (*POPULATIONS, ANY) if x in asked or ("all" in asked and x != ANY)]
     return [case for name in names for case in draw(name, seed, count, like)]
 
 

@@ -10,7 +10,9 @@ import typer
 
 from ..benchmark import suite
 from ..benchmark.cases import LAYOUTS, Case
+from ..benchmark.layer_cases import LayerCase
 from ..benchmark.populations import DEFAULT_COUNT
+from ..configs import Direct
 from ..core.device import AmdDevice, Device, describe, for_target
 from ..core.problem import ACTIVATIONS
 from ..hip import catalog as amd_catalog
@@ -18,10 +20,13 @@ from ..jit import cache
 from ..kernels.interface import Spec
 from ..nvidia import catalog, make_plan
 from ..nvidia.catalog import Epilogue
+from ..selection import direct
+from . import sampled
 from .options import (
     BDTypeName,
     ConfigText,
     Count,
+    MoreOptions,
     Populations,
     Precision,
     Scales,
@@ -48,6 +53,7 @@ def precompile(
     precision: Precision = None,
     scales: Scales = None,
     config: ConfigText = None,
+    options: MoreOptions = "",
     layouts: Annotated[
         list[str] | None,
         typer.Option("--layout", metavar="NAMES", help="Default: kk,kn,mk,mn."),
@@ -76,11 +82,12 @@ def precompile(
     outputs: list[str | None] = [*names_in(out_dtypes)] or [None]
     dtypes = dtypes or ["bf16" if populations else "fp16,bf16"]
     examples = [
-        example_case(dtype, b_dtype, output, precision, scales, config)
+        example_case(dtype, b_dtype, output, precision, scales, config, options)
         for dtype, output in product(names_in(dtypes), outputs)
     ]
     layouts = chosen("--layout", layouts, LAYOUTS)
-    terms = [Epilogue(), *map(_parse_epilogue, names_in(epilogues))]
+    first = Epilogue(bool(examples[0].beta), examples[0].bias, examples[0].activation)
+    terms = [first, *map(_parse_epilogue, names_in(epilogues))]
     device = _device(target)
     cases = [
         replace(case, **epilogue._asdict())
@@ -91,6 +98,8 @@ def precompile(
     cases += [row.case for row in suite.read(suite_file) if row.case] if suite_file else []
     is_listed = bool(populations or suite_file)
     if isinstance(device, AmdDevice):
+        if any(isinstance(each, LayerCase) for each in (*cases, *examples)):
+            raise ValueError("AMD GPUs run such layers as plain products; precompile those")
         _for_amd(device, cases if is_listed else _amd_examples(examples, layouts, terms), jobs)
         return
     if is_listed:
@@ -109,6 +118,13 @@ def _every_spec(
     for example in examples:
         for epilogue in terms:  # refuses what gemm would refuse
             make_plan(replace(example, **epilogue._asdict()).problem(), device, example.config)
+        if isinstance(example, LayerCase):
+            specs += sampled.layer_specs(device, example, layouts, terms)
+            continue
+        if direct.AUTOMATIC and example.config is None or isinstance(example.config, Direct):
+            specs += sampled.direct_specs(device, example)
+        if isinstance(example.config, Direct):
+            continue
         specs += catalog.specs(
             device,
             example.dtype,

@@ -31,10 +31,12 @@ def report(
 
 def present(results: Results, plot: Path | None) -> None:
     print(f"{results.gpu}. Ratios are {results.peer}'s time over ours: above 1, we are faster.\n")
-    if results.columns != results.methods:
+    if any(column.endswith(OF_CUBLASLT) for column in results.columns):
         print(f"Columns marked{OF_CUBLASLT} compare with the fastest of cuBLASLt's first picks.\n")
     lacking = ((row.group, row.problem, row.no_cublaslt) for row in results.rows if row.no_cublaslt)
     print_table("Without cuBLASLt", ["class", "problem", "reason"], lacking, text_columns=3)
+    failures = ((row.problem, *each) for row in results.rows for each in row.no_rivals.items())
+    print_table("Libraries that failed", ["problem", "library", "reason"], failures, text_columns=3)
     skipped = ((row.group, row.problem, row.skipped) for row in results.rows if row.skipped)
     print_table("Skipped", ["class", "problem", "reason"], skipped, text_columns=3)
     if results.methods:
@@ -53,18 +55,20 @@ def present(results: Results, plot: Path | None) -> None:
 
 def _print_rows(results: Results) -> None:
     first, columns = results.methods[0], results.columns
+    has_bandwidth = bool(results.memory_rate)  # which older files lack
     lines = [
         [
             row.group,
             row.problem,
             f"{row.times[first].ours_us:.1f}",
             f"{metrics.tflops(row.flops, row.times[first].ours_us):.1f}",
+            *[f"{results.bandwidth_share(row, first) or 0:.0%}"] * has_bandwidth,
             *(f"{row.ratios[each]:.3f}" if each in row.ratios else "" for each in columns),
         ]
         for row in results.rows
         if first in row.times
     ]
-    headers = ["class", "problem", "us", "TFLOPS", *columns]
+    headers = ["class", "problem", "us", "TFLOPS", *["of bandwidth"] * has_bandwidth, *columns]
     print_table(f"By row (us and TFLOPS are ours, {first})", headers, lines, text_columns=2)
 
 

@@ -57,6 +57,8 @@ def run(
     """Check one product C = A @ B.T, then time it with L2 flushed before each launch."""
     like = example_case(dtype, b_dtype, out_dtype, precision, scales, config)
     case = replace(like, m=m, n=n, k=k, batch=batch, layout=layout.lower())
+    if case.scales == "block":
+        raise ValueError("block scales have no such run; put the problem in a suite for `bench`")
     on_gpu = torch.cuda.is_available() if device is None else device.lower() != "cpu"
     if on_gpu:
         use_gpu(device or "cuda")

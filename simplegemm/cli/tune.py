@@ -9,18 +9,23 @@ from typing import Annotated, Any
 import torch
 import typer
 
+from .. import selection
 from ..benchmark import suite, tuning
 from ..benchmark.cases import Case
 from ..benchmark.check import WrongResultError
+from ..benchmark.layer_cases import OWN_FIELDS, LayerCase
 from ..benchmark.peers import PEER
 from ..benchmark.populations import DEFAULT_COUNT
 from ..benchmark.random_cases import random_cases
 from ..benchmark.suite import Row
 from ..benchmark.tuning import Race
+from ..configs import Config, Direct
 from ..core.device import AmdDevice, Device, describe
 from ..core.documents import Format
+from ..core.problem import Problem
 from ..frontend import api
-from ..selection import tables
+from ..nvidia.planner import simplified
+from ..selection import direct, tables
 from ..torch_ops.routing import enabling
 from .fit import fit_card
 from .info import versions
@@ -32,11 +37,13 @@ from .options import (
     GpuName,
     JsonPath,
     Layout,
+    MoreOptions,
     OutDTypeName,
     Populations,
     Precision,
     Scales,
     Seed,
+    UseDirect,
     drawn,
     example_case,
     in_classes,
@@ -46,6 +53,7 @@ from .output import check_folder, check_outputs, one_line, print_table, track
 from .prepare import compile_plans, skip_if_refused
 
 FORMAT = Format("simplegemm-tune", 1)
+DIRECT_ENTRANTS = 24
 FITTED_COUNT = 100  # shapes of each population
 
 
@@ -71,7 +79,9 @@ def tune(
     out_dtype: OutDTypeName = None,
     precision: Precision = None,
     scales: Scales = None,
+    options: MoreOptions = "",
     layout: Layout = "kk",
+    use_direct: UseDirect = False,
     candidates: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Time only the N best estimated.")
     ] = None,
@@ -91,7 +101,7 @@ def tune(
 ) -> None:
     """Time each problem's candidate configs, and save the fastest for later calls."""
     dtype = dtype or ("bf16" if populations or fit else "fp16")
-    like = example_case(dtype, b_dtype, out_dtype, precision, scales, config=family)
+    like = example_case(dtype, b_dtype, out_dtype, precision, scales, family, options)
     rows = [
         Row.of(replace(like, m=m, n=n, k=k, batch=batch, layout=layout.lower(), group="given"))
         for batch, m, n, k in map(_parse_shape, shapes or ())
@@ -103,6 +113,10 @@ def tune(
     if not rows:
         raise ValueError("nothing to tune; give MxNxK shapes, --suite, --population or --random")
     rows = in_classes(rows, classes)
+    if fit and (use_direct or not all(map(_can_be_fitted, rows))):
+        raise ValueError(
+            "--fit takes plain products on the tiled kernels; tune the others by shape"
+        )
     check_outputs(suite_file, json)
     gpu = describe(use_gpu(device))
     if isinstance(gpu, AmdDevice):
@@ -120,7 +134,8 @@ def tune(
         fit_card([row.case for row in rows if row.case], gpu, folder)
         enabling.forget_routes()
         return
-    entrants = {row.case: tuning.entrants(row.case, gpu, candidates) for row in rows if row.case}
+    use_direct |= direct.AUTOMATIC
+    entrants = {x.case: _entrants(x.case, gpu, candidates, use_direct) for x in rows if x.case}
     if not entrants:
         raise ValueError(f"no problem can run on {gpu.name}: {rows[0].skipped}")
     plans = (case.with_config(each).plan() for case, found in entrants.items() for each in found)
@@ -140,6 +155,31 @@ def tune(
         print_table("FAILED", ["problem", "reason"], failures, text_columns=2)
     if failures:
         raise RuntimeError(f"{len(failures)} of {len(entrants)} problems failed: {failures[0][1]}")
+
+
+def _can_be_fitted(row: Row) -> bool:
+    return not (isinstance(row.case, LayerCase) or row.case and isinstance(row.case.config, Direct))
+
+
+def _entrants(case: Case, gpu: Device, limit: int | None, use_direct: bool) -> dict[Config, float]:
+    """The direct kernel sees a problem as it is, before any lowering."""
+    problem = simplified(case.problem())[0]
+    if isinstance(case.config, Direct):
+        return selection.ranked(problem, gpu, case.config, limit or DIRECT_ENTRANTS)
+    tiled = tuning.entrants(case, gpu, limit)
+    if not use_direct or case.config is not None:
+        return tiled
+    others = direct.entrants(problem, gpu, limit or DIRECT_ENTRANTS)
+    is_picked = direct.is_faster(problem, tuning.normalized(case), gpu)
+    return others | tiled if is_picked else tiled | others
+
+
+def _entries(race: Race) -> dict[Problem, Config]:
+    """A tiled winner is also entered for the problem as it is, lest the direct kernel take that."""
+    problems = [] if isinstance(race.winner, Direct) else [tuning.normalized(race.case)]
+    if any(isinstance(each, Direct) for each in race.estimated):
+        problems.append(simplified(race.case.problem())[0])
+    return dict.fromkeys(problems, race.winner)
 
 
 def _parse_shape(text: str) -> list[int]:
@@ -182,8 +222,8 @@ def _finish(races: list[Race], gpu: Device, folder: Path | None, json: Path | No
     if folder:
         # A row that fixes a config raced only some candidates; its winner must not serve all calls.
         free = [race for race in races if race.case.config is None]
-        winners = {tuning.normalized(race.case): race.winner for race in free}
-        print(f"Saved {len(winners)} winners in {tables.save(folder, gpu, winners)}")
+        winners = {key: winner for race in free for key, winner in _entries(race).items()}
+        print(f"Saved {len(free)} winners in {tables.save(folder, gpu, winners)}")
         ratios = {tuning.normalized(race.case): race.ratio for race in free if race.ratio}
         tables.GAINS.save(folder, gpu, ratios)
         api.forget_plans()
@@ -200,6 +240,7 @@ def _record(race: Race) -> dict[str, Any]:
         "out_dtype": case.output.name,
         "beta": str(case.beta) if case.beta.imag else case.beta,
         **{name: getattr(case, name) for name in names},
+        **{name: getattr(case, name) for name in OWN_FIELDS if isinstance(case, LayerCase)},
         "winner": repr(race.winner),
         "model_loss": race.model_loss,
         "peer_us": race.peer,

@@ -8,9 +8,12 @@ from hypothesis import strategies as st
 from test_enable import H100
 
 from simplegemm.benchmark.cases import LAYOUTS, Case
+from simplegemm.benchmark.populations import draw
+from simplegemm.benchmark.results import Results
+from simplegemm.benchmark.suite import parse_dtype
 from simplegemm.configs import Direct, Sm90, parse
 from simplegemm.configs.direct import MMA_TILE
-from simplegemm.core.device import for_target
+from simplegemm.core.device import describe, for_target
 from simplegemm.core.dtypes import BF16, C64, C128, E4M3, FP16, FP32, FP64, INT8
 from simplegemm.nvidia import make_plan
 from simplegemm.selection import direct, tables
@@ -100,3 +103,43 @@ def test_a_tuned_entry_that_cannot_run_is_passed_over():
     tables.save(tables.user_folder(), H100, {case.problem(): broken})
     with pytest.warns(match="ignores an entry"):
         assert not isinstance(config_of(case), Direct)
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "c64"])
+def test_tune_races_it_on_request_and_later_calls_take_the_winner(command, gpu, dtype):
+    case = Case(parse_dtype(dtype), 3, 3, 3, batch=50)
+    arguments = ("tune", "50x3x3x3", "--dtype", dtype, "--candidates", 3)
+    gpu.our_time = lambda config: 50.0 if getattr(config, "k_lanes", 0) == 2 else 100.0
+    assert command(*arguments).status == 0 and not isinstance(case.plan().config, Direct)
+    assert command(*arguments, "--direct").status == 0 and case.plan().config.k_lanes == 2
+    gpu.our_time = lambda config: 200.0 if isinstance(config, Direct) else 100.0
+    assert command(*arguments, "--direct").status == 0
+    assert not isinstance(case.plan().config, Direct)
+
+
+def test_bench_applies_the_rule_on_request_and_gives_the_share_of_bandwidth(
+    command, gpu, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(direct, "AUTOMATIC", False)
+    (suite := tmp_path / "suite.csv").write_text("dtype,batch,m,n,k\nfp32,20000,4,4,4\n")
+    gpu.our_time = lambda config: 20000 * 192 / describe(0).memory_rate / 0.62
+    out = command("bench", suite, "--direct", "--method", "flushed", "--json", tmp_path / "r").out
+    assert "62%" in out and Results.load(tmp_path / "r").rows[0].config.startswith("Direct")
+
+
+@pytest.mark.parametrize("dtype", [FP16, C64], ids=str)
+def test_precompile_covers_every_variant(command, gpu, dtype):
+    command("precompile", "--target", "sm_90", "--dtype", dtype, "--config", "Direct")
+    assert 10 < len(gpu.compiled) < 40
+    for case in draw("any", 0, 30):
+        problem = replace(case, dtype=dtype, precision=None).problem()
+        assert {step.spec for step in make_plan(problem, H100, Direct()).steps} <= gpu.compiled
+
+
+def test_the_population_any_starts_at_1_and_has_every_type_and_layout():
+    cases = draw("any", 3, 200)
+    assert cases[:20] == draw("any", 3, 20) != draw("any", 4, 20)
+    assert len({(x.dtype, x.precision) for x in cases}) == 9
+    assert {x.layout for x in cases} == {*LAYOUTS}
+    for sizes in zip(*((x.batch, x.m, x.n, x.k) for x in cases), strict=True):
+        assert min(sizes) == 1 and max(sizes) > 100_000

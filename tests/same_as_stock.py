@@ -17,6 +17,7 @@ from torch.testing import assert_close
 
 import simplegemm
 from simplegemm.benchmark.check import check, poison
+from simplegemm.selection import direct
 from simplegemm.torch_ops.routing.ledger import LEDGER
 from simplegemm.torch_ops.routing.operators import OPERATORS
 
@@ -111,6 +112,14 @@ def odd_calls(new):
         "a negated view": lambda: torch.mm(torch._neg_view(new(4, 5)), new(5, 3)),
         "a vector": lambda: new(4, 5) @ new(5),
         "a vector's size": lambda: torch.mv(new(4, 5), new(4)),
+        "a dot product's sizes": lambda: torch.dot(new(4), new(5)),
+        "a dot product's rank": lambda: torch.dot(new(1, 4), new(4)),
+        "a dot product's types": lambda: torch.dot(new(4), new(4).double()),
+        "an empty dot product": lambda: torch.dot(new(0), new(0)),
+        "a vector's empty out": lambda: torch.mv(new(4, 5), new(5), out=new(0)),
+        "an added vector's size": lambda: torch.addmv(new(3), new(4, 5), new(5)),
+        "an added column": lambda: torch.addmv(new(4, 1), new(4, 5), new(5)),
+        "in place on one number": lambda: new(1).addmv_(new(4, 5), new(5)),
         "a layer's size": lambda: functional.linear(new(2, 4, 5), new(3, 4), new(3)),
         "few int8 rows": lambda: torch._int_mm(new(16, 32).char(), new(16, 32).char().T),
         "odd fp8 sizes": lambda: scaled(fp8(16, 24), fp8(16, 24).T, new()),
@@ -171,7 +180,8 @@ class SameAsStock:
                 assert_close(found, expected, rtol=0, atol=0, check_stride=True, msg=named)
 
     @pytest.mark.parametrize("name", list(odd_calls(None)))
-    def test_an_odd_call_ends_as_it_did(self, device, name):
+    def test_an_odd_call_ends_as_it_did(self, device, name, monkeypatch):
+        monkeypatch.setattr(direct, "AUTOMATIC", True)  # which routes vectors too
         call = odd_calls(partial(whole_numbers, device))[name]
         expected = outcome(call)
         with simplegemm.enable():
@@ -219,6 +229,20 @@ class SameAsStock:
                 assert_close(with_gradients(info.op, sample), expected, check_stride=True)
             counts = LEDGER.calls_by_reason()
             assert set(counts) <= {None, "it is empty"}
+
+    @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+    @pytest.mark.parametrize("name", ["mv", "addmv", "dot"])
+    def test_vectors_are_routed_with_the_direct_kernel(self, device, name, dtype, monkeypatch):
+        monkeypatch.setattr(direct, "AUTOMATIC", True)
+        self.test_pytorchs_own_samples_under_enable(device, name, dtype)
+        vector, matrix = (whole_numbers(device, *shape, dtype=dtype) for shape in ((6,), (6, 6)))
+        operands = {"mv": (matrix, vector), "addmv": (-vector, matrix, vector)}
+        call = partial(getattr(torch, name), *operands.get(name, (vector, -vector)))
+        expected = call()
+        with simplegemm.enable():
+            results = call(), call(out=(out := poison(expected.clone())))
+        assert ours() == 2 and results[1] is out
+        assert_close(results, (expected, expected), rtol=0, atol=0, check_stride=True)
 
     @pytest.mark.parametrize("route", ["enable", "functions"])
     @pytest.mark.parametrize("name", ["matmul", "nn.functional.linear"])

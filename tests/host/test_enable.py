@@ -20,10 +20,10 @@ from simplegemm.benchmark import suite, tuning
 from simplegemm.benchmark.cases import Case
 from simplegemm.core import private_torch
 from simplegemm.core.device import Device, for_target
-from simplegemm.core.dtypes import BF16
+from simplegemm.core.dtypes import BF16, C64, FP32
 from simplegemm.core.roles import BUFFERS
 from simplegemm.frontend import calls, reference
-from simplegemm.selection import tables
+from simplegemm.selection import direct, tables
 from simplegemm.torch_ops.routing import enabling, policy, record, router
 from simplegemm.torch_ops.routing.ledger import LEDGER
 
@@ -175,6 +175,14 @@ def test_an_unmeasured_card_runs_only_what_tune_found_faster(launched, monkeypat
     with simplegemm.enable(batch_invariant=True):
         multiply(64), multiply(256)
     assert ours() == 2
+
+
+def test_the_direct_kernel_takes_back_what_the_tiles_lose(monkeypatch):
+    tiny, complex_cube = Case(FP32, 3, 3, 3, batch=100_000), Case(C64, 512, 512, 512)
+    assert "tiny matrices" in policy.why_not(tiny.problem(), H100)
+    monkeypatch.setattr(direct, "AUTOMATIC", True)
+    assert policy.why_not(tiny.problem(), H100) is None
+    assert "complex" in policy.why_not(complex_cube.problem(), H100)
 
 
 def test_an_amd_card_is_not_sent_to_tune():

@@ -3,13 +3,14 @@
 import os
 import threading
 import warnings
-from collections.abc import Callable, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 
 import torch
 
+from ...selection import direct
 from .. import switched
-from . import grouped, invariant
+from . import grouped, invariant, vectors
 from .ledger import LEDGER
 from .operators import OPERATORS
 from .precisions import by_type
@@ -95,26 +96,29 @@ def _switch_to(router: Router | None) -> None:
 
 def _install(router: Router) -> torch.library.Library:
     library = torch.library.Library("aten", "IMPL")
+    if not _has_kernel("mm"):  # as in a build for CPUs
+        return library
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name in OPERATORS:
-            # A build for CPUs has none of these, and older releases lack some.
-            if _has_kernel(name):
-                kernel = router.kernel_for(name, _stock_kernel(name))
-                _hide_from_dynamo(kernel)
-                library.impl(name, kernel, DISPATCH_KEY, with_keyset=True, allow_override=True)
-        if _has_kernel("mm"):
-            kernel = grouped.kernel_for(router, _stock_kernel(grouped.NAME))
+        for name, kernel in _kernels(router):
             _hide_from_dynamo(kernel)
-            library.impl(grouped.NAME, kernel, DISPATCH_KEY, with_keyset=True, allow_override=True)
-        if router.batch_invariant and _has_kernel("mm"):
-            for function in (invariant.mv, invariant.linear):
-                _hide_from_dynamo(function)
-            mv = partial(invariant.mv, _stock_kernel("mv"))
-            library.impl("mv", mv, DISPATCH_KEY, with_keyset=True, allow_override=True)
+            library.impl(name, kernel, DISPATCH_KEY, with_keyset=True, allow_override=True)
+        if router.batch_invariant:
+            _hide_from_dynamo(invariant.linear)
             for key in (DISPATCH_KEY, f"Autograd{DISPATCH_KEY}"):
                 library.impl("linear", invariant.linear, key, allow_override=True)
     return library
+
+
+def _kernels(router: Router) -> Iterator[tuple[str, Callable]]:
+    for name in filter(_has_kernel, OPERATORS):  # Older releases lack some.
+        yield name, router.kernel_for(name, _stock_kernel(name))
+    yield grouped.NAME, grouped.kernel_for(router, _stock_kernel(grouped.NAME))
+    # Without the direct kernel, most of these would only pay for a trip through Python.
+    if direct.AUTOMATIC or router.batch_invariant:
+        for name in vectors.READERS:
+            _hide_from_dynamo(of_matrices := router.kernel_for(name, stock := _stock_kernel(name)))
+            yield name, vectors.kernel_for(name, of_matrices, stock)
 
 
 def _has_kernel(name: str) -> bool:

@@ -1,6 +1,4 @@
-"""Two operators above the routed ones, in which PyTorch makes a row depend on its batch."""
-
-from typing import Any
+"""The operator above the routed ones in which PyTorch makes a row depend on its batch."""
 
 import torch
 from torch import Tensor
@@ -17,10 +15,3 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         rows = linear(x[None].flatten(0, -2), weight, bias)
         return aten._unsafe_view(rows, (*x.shape[:-1], weight.shape[0]))
     return aten.linear.default._op_dk(torch.DispatchKey.CompositeImplicitAutograd, x, weight, bias)
-
-
-def mv(stock: Any, keys: Any, matrix: Tensor, vector: Tensor) -> Tensor:
-    """`matrix @ vector` comes here, on its way to cuBLAS's gemv."""
-    if matrix.ndim != 2 or matrix.shape[1:] != vector.shape:
-        return stock.call_boxed(keys, matrix, vector)
-    return aten._unsafe_view(matrix.mm(vector[:, None]), matrix.shape[:1])

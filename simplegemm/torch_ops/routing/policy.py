@@ -2,8 +2,8 @@
 
 from ...core.device import AmdDevice, Device
 from ...core.problem import Problem
-from ...nvidia.planner import normalize
-from ...selection import tables
+from ...nvidia.planner import normalize, simplified, weighed
+from ...selection import direct, tables
 from ...selection.measured import is_measured
 
 # Set this once the grouped kernels have passed tests/gpu on a real card, and gained there.
@@ -25,12 +25,18 @@ def why_not(problem: Problem, device: Device) -> str | None:
         return None if gain > 1 else "`simplegemm tune` found them faster here"
     if not is_measured(device):
         return f"our speed on {device.name} is unmeasured; `simplegemm tune` measures it"
-    kind = _losing_kind(problem)
-    return kind and f"they are faster for {kind}"
+    if (kind := _losing_kind(problem)) is None or _takes_direct_kernel(problem, device):
+        return None
+    return f"they are faster for {kind}"
+
+
+def _takes_direct_kernel(problem: Problem, device: Device) -> bool:
+    inner = simplified(problem)[0]
+    return direct.AUTOMATIC and direct.is_chosen(inner, weighed(inner), device, None)
 
 
 def _losing_kind(problem: Problem) -> str | None:
-    """Our kernels have no tile for these. `bench/routing.py kinds` measures them."""
+    """The tiled kernels have no tile for these. `bench/routing.py kinds` measures them."""
     shortest, middle, longest = sorted((problem.m, problem.n, problem.k))
     if middle <= NARROW_SIZE and problem.batch_count * longest >= MANY_ROWS:
         return "many tiny matrices, or one long and narrow one"

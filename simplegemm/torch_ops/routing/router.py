@@ -13,9 +13,10 @@ from ...core.device import describe
 from ...frontend.calls import MAX_CALLS_PER_SHAPE, MAX_REMEMBERED_SHAPES
 from . import policy, routes
 from .ledger import LEDGER, Tally
-from .operators import OPERATORS, Arrays, Terms, result_shape
+from .operators import Arrays, Terms, result_shape
 from .precisions import ByType, settled
 from .record import Record
+from .vectors import WITH_VECTORS
 
 FP32_TYPES = frozenset((torch.float32, torch.complex64))
 NOTHING_TO_MULTIPLY = "it is empty"
@@ -33,7 +34,7 @@ class Router:
 
     def kernel_for(self, name: str, stock: Any) -> Callable[..., Tensor]:
         """`stock` is the kernel that this one replaces."""
-        read = OPERATORS[name].read
+        read = WITH_VECTORS[name].read
         remembered = self.remembered.setdefault(name, {})
 
         def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Tensor:
@@ -73,7 +74,7 @@ class Router:
 
     def _route(self, name: str, arrays: Arrays, coefficients: tuple, terms: Terms) -> Route:
         try:
-            result = OPERATORS[name].check(arrays, terms)
+            result = WITH_VECTORS[name].check(arrays, terms)
             if not arrays.a.numel() or not arrays.b.numel():
                 raise ValueError(NOTHING_TO_MULTIPLY)
         except ValueError as error:
@@ -120,7 +121,7 @@ def fp32_setting() -> str:
 def _resizes_out(name: str, arrays: Arrays, terms: Terms) -> bool:
     """As PyTorch does, with its warning, if the call is otherwise right."""
     out = arrays.out
-    if out is None or out.dtype != OPERATORS[name].check(arrays, terms):
+    if out is None or out.dtype != WITH_VECTORS[name].check(arrays, terms):
         return False
     if out.shape == (shape := result_shape(arrays)):
         return False

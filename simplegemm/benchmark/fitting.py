@@ -5,18 +5,19 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .. import selection
 from ..configs import Config, parse
 from ..core import dtypes
 from ..core.device import Device
 from ..core.documents import Format, replacing
-from ..selection.calibration import Correction
+from ..selection.calibration import Correction, Survey, total
 from .cases import Case
 from .tuning import normalized
 
@@ -33,11 +34,12 @@ CASE_FIELDS = (
     "scales",
     "precision",
 )
-WIDTHS = (48, 32)  # of the hidden layers: small enough to run for every new shape
-ROUNDS, CASES_PER_ROUND = 4000, 48
+ROUNDS, CASES_PER_ROUND = 3000, 32
 METHOD_WEIGHTS = (2 / 3, 1 / 3)  # flushed and rotating, of which a short burst is only a sample
 MIN_CASES = 40
+NOISY_MICROSECONDS = 30  # shorter timings are mostly noise among close rivals, and count for less
 BLUR = 0.02  # estimates this close are taken to be picked about equally often
+RESTRAINT = 2e-5  # against each weight, so that a price stays rough where the timings say little
 
 
 class Timings(NamedTuple):
@@ -80,35 +82,28 @@ def read(path: Path) -> tuple[Device, list[Timings]]:
     return device, list(map(timings, body["rows"]))
 
 
-class Samples(NamedTuple):
-    """(case, candidate), padded. Times are logarithms."""
+class Sample(NamedTuple):
+    """A case's timed candidates, of those that selection still weighs."""
 
-    features: Tensor
-    estimated: Tensor
-    measured: Tensor
-    is_real: Tensor
+    survey: Survey
+    timed: list[int]  # their places in the survey
+    times: np.ndarray  # (candidate, method)
 
 
-def samples_by_family(timings: Iterable[Timings], device: Device) -> dict[str, Samples]:
-    """Of those candidates that selection still weighs."""
-    found: dict[str, list[tuple[Tensor, ...]]] = {}
+def samples_by_family(timings: Iterable[Timings], device: Device) -> dict[str, list[Sample]]:
+    found: dict[str, list[Sample]] = {}
     for case, times in timings:
         family, survey = selection.survey(normalized(case), device, case.config)
         timed = [at for at, config in enumerate(survey.configs) if config in times]
         if len(timed) > 1:
-            measured = np.log([times[survey.configs[at]] for at in timed]) @ METHOD_WEIGHTS
-            parts = (survey.features[:, timed].T, np.log(survey.estimates[timed]), measured)
-            row = (*(torch.tensor(x, dtype=torch.float32) for x in parts), torch.ones(len(timed)))
-            found.setdefault(type(family).__name__, []).append(row)
-    return {
-        name: Samples(*(nn.utils.rnn.pad_sequence(list(x), True) for x in zip(*rows, strict=True)))
-        for name, rows in found.items()
-    }
+            measured = np.array([times[survey.configs[at]] for at in timed])
+            found.setdefault(type(family).__name__, []).append(Sample(survey, timed, measured))
+    return found
 
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """The network is so small that more threads would only wait for each other."""
+    """The arrays are so small that more threads would only wait for each other."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -118,55 +113,74 @@ def _one_thread() -> Iterator[None]:
 
 
 @_one_thread()
-def fit(samples: Samples, rounds: int = ROUNDS) -> Correction:
-    real = samples.features[samples.is_real > 0]
-    mean, spread = real.mean(0), real.std(0).clamp(min=0.05)
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.default_generator.manual_seed(0)
-        sizes = (len(mean), *WIDTHS, 1)
-        layers = [nn.Linear(*pair) for pair in zip(sizes, sizes[1:], strict=False)]
-        network = nn.Sequential(*(each for layer in layers for each in (nn.ReLU(), layer)))[1:]
-        optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.1)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=rounds)
-        for _ in range(rounds):
-            chosen = torch.randint(len(samples.measured), (CASES_PER_ROUND,))
-            features, estimated, measured, is_real = (each[chosen] for each in samples)
-            expected = estimated + network((features - mean) / spread)[..., 0]
+def fit(samples: Sequence[Sample], rounds: int = ROUNDS) -> Correction:
+    pool, dice = samples[0].survey.pool, Random(0)
+    tables = list(map(_table, samples))
+    trust = [1 / (1 + NOISY_MICROSECONDS / each.times.min()) for each in samples]
+    traits = torch.cat([each for each, _, _ in tables])
+    lowest, highest, mean = traits.amin(0), traits.amax(0), traits.mean(0)
+    spread = ((highest - lowest) / 3).clamp(min=0.1)
+    units = torch.tensor(pool.units, dtype=torch.float32)
+    constants = torch.zeros(len(pool.prices), requires_grad=True)
+    slopes = torch.zeros(len(pool.traits), len(pool.prices), requires_grad=True)
+    optimizer = torch.optim.Adam([{"params": [constants]}, {"params": [slopes]}])
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, [3e-2, 3e-3], total_steps=rounds)
+    for _ in range(rounds):
+        chosen = dice.choices(tables, trust, k=CASES_PER_ROUND)
+        traits, rough, measured = (torch.cat(each) for each in zip(*chosen, strict=True))
+        cases = torch.repeat_interleave(torch.tensor([len(each[2]) for each in chosen]))
+        with torch.enable_grad():
+            times = rough * torch.exp(constants + (traits - mean) / spread @ slopes)
+            loss = _loss(total(units @ times.T).log(), measured, cases)
             optimizer.zero_grad()
-            _loss(expected, measured, is_real).backward()
-            optimizer.step()
-            schedule.step()
-    weights = [(each.weight.detach(), each.bias.detach()) for each in layers]
-    first = weights[0][0] / spread  # so that the network takes the features as they are
-    weights[0] = first, weights[0][1] - first @ mean
+            (loss + RESTRAINT * (slopes.abs().sum() + constants.square().sum())).backward()
+        optimizer.step()
+        schedule.step()
+    raw = slopes.detach() / spread[:, None]  # for the traits as they are
+    weights = torch.vstack([constants.detach() - mean @ raw, raw]).T
+    ranges, rows = (
+        x.double().round(decimals=4).tolist() for x in (torch.stack([lowest, highest], 1), weights)
+    )
     return Correction(
-        real.amin(0).numpy()[:, None],
-        real.amax(0).numpy()[:, None],
-        [(matrix.numpy(), bias.numpy()[:, None]) for matrix, bias in weights],
+        dict(zip(pool.traits, ranges, strict=True)), dict(zip(pool.prices, rows, strict=True))
     )
 
 
-def _loss(expected: Tensor, measured: Tensor, is_real: Tensor) -> Tensor:
+def _table(sample: Sample) -> tuple[Tensor, ...]:
+    """For each candidate: its traits, its rough times, and the logarithm of its measured time."""
+    (pool, counts, _), timed, times = sample
+    traits, prices = (np.array([*x.values()])[:, timed] for x in (pool.traits, pool.prices))
+    parts = (traits.T, (prices * counts[:, timed]).T, np.log(times) @ METHOD_WEIGHTS)
+    return tuple(torch.tensor(each, dtype=torch.float32) for each in parts)
+
+
+def _loss(expected: Tensor, measured: Tensor, cases: Tensor) -> Tensor:
     """Ranking the fast candidates matters most, and the level of all the times least."""
-    slowdowns = _slowdowns(measured, is_real)
-    weights = is_real * torch.exp(-2 * slowdowns)
-    weights = weights / weights.sum(1, keepdim=True)
-    errors = expected - measured
-    level = (weights * errors).sum(1, keepdim=True)
-    ranking = (weights * torch.hypot(errors - level, torch.tensor(BLUR))).sum(1)
-    picks = torch.softmax(-expected / BLUR + is_real.log(), 1)
-    return (ranking + 0.3 * level[:, 0].abs() + 0.3 * (picks * slowdowns).sum(1)).mean()
+
+    def over_case(values: Tensor, how: str = "sum") -> Tensor:
+        start = torch.zeros(CASES_PER_ROUND)
+        return start.scatter_reduce(0, cases, values, how, include_self=False)[cases]
+
+    def shares(logarithms: Tensor, scale: float) -> Tensor:
+        """Of each case's 1. The fastest have the most."""
+        parts = torch.exp((over_case(logarithms.detach(), "amin") - logarithms) / scale)
+        return parts / over_case(parts)
+
+    weights, errors = shares(measured, 0.5), expected - measured
+    level = over_case(weights * errors)
+    ranking = weights * (torch.hypot(errors - level, torch.tensor(BLUR)) + 0.3 * level.abs())
+    picking = shares(expected, BLUR) * (measured - over_case(measured, "amin"))
+    return (ranking + 0.3 * picking).sum() / CASES_PER_ROUND
 
 
-def _slowdowns(measured: Tensor, is_real: Tensor) -> Tensor:
-    return is_real * (measured - (measured - is_real.log()).amin(1, keepdim=True))
+def regrets(samples: Sequence[Sample], correction: Correction | None) -> np.ndarray:
+    """(case, method): 0.03 where the pick among the timed candidates takes 3% longer than the best.
+
+    Noise in the timings adds to it, since the best of many is partly lucky.
+    """
+    picks = (times[each.estimates(correction)[timed].argmin()] for each, timed, times in samples)
+    return np.array(list(picks)) / [each.times.min(0) for each in samples] - 1
 
 
-def mean_loss(samples: Samples, correction: Correction | None) -> float:
-    """0.03 when the pick among the timed candidates takes 3% longer than the best of them."""
-    expected = samples.estimated - samples.is_real.log()
-    if correction:
-        factors = correction.factors(samples.features.flatten(0, 1).numpy().T)
-        expected = expected + torch.tensor(factors).log().view_as(expected)
-    picks = expected.argmin(1, keepdim=True)
-    return _slowdowns(samples.measured, samples.is_real).gather(1, picks).expm1().mean().item()
+def mean_loss(samples: Sequence[Sample], correction: Correction | None) -> float:
+    return float(regrets(samples, correction).mean(0) @ METHOD_WEIGHTS)

@@ -5,6 +5,7 @@ from functools import cache
 from itertools import cycle
 from random import Random
 
+import numpy as np
 import torch
 
 from .. import selection
@@ -12,6 +13,7 @@ from ..configs import Config
 from ..core.device import Device
 from ..core.plans import Plan
 from ..core.problem import Problem
+from ..core.roles import BUFFERS, ROLES, WORKSPACE
 from ..nvidia.planner import launches, simplified
 from .cases import Case, Operands
 from .timing import Work, l2_bytes
@@ -20,20 +22,30 @@ BURST = 4  # launches back to back, after the flushed one
 QUEUED = 24  # contenders at a time: the host must queue them all while the GPU spins
 BUSY_MICROSECONDS = 4000  # ... and they must end before the card nears its power limit
 SECONDS_PER_CASE, LEAST_ENTRANTS = 0.03, 12
+RIVAL = 1.4  # a candidate expected within this factor of the best may yet win
 SPIN_CYCLES_EACH = 450_000
+# One flushed launch is off by about half a microsecond, so a short one is timed in several passes.
+SHORT_MICROSECONDS, PASSES = 25, 3
 
 
 def entrants(
     problem: Problem, device: Device, config: Config | None, generator: Random
 ) -> dict[Config, float]:
-    """The candidates that are expected to win, and as many of the others, with their estimates."""
-    ranked = list(selection.ranked(problem, device, config, selection.SHORTLIST).items())
-    half = (
-        max(LEAST_ENTRANTS, int(1e6 * SECONDS_PER_CASE / ((BURST + 2) * ranked[0][1] + 200))) // 2
-    )
-    others = ranked[half:]
-    chosen = ranked[:half] + generator.sample(others, min(half, len(others)))
-    return dict(generator.sample(chosen, len(chosen)))  # so that a drift in the clock is only noise
+    """The candidates that are expected to win, and as many others, with their estimates.
+
+    The others are the best of each kernel and of each way to launch one. Timing only the model's
+    favourites would never show where it is wrong.
+    """
+    ranked = list(selection.ranked(problem, device, config).items())
+    best = ranked[0][1]
+    half = max(LEAST_ENTRANTS, int(1e6 * SECONDS_PER_CASE / ((BURST + 2) * best + 200))) // 2
+    firsts: dict[object, tuple[Config, float]] = {}
+    for each, time in ranked:
+        for kind in (each.compiled, tuple(getattr(each, x) for x in each.RUN_TIME_FIELDS)):
+            firsts.setdefault(kind, (each, time))
+    leaders = set(firsts.values())
+    others = [each for each in ranked[half:] if each in leaders and each[1] < RIVAL * best]
+    return dict(ranked[:half] + generator.sample(others, min(half, len(others))))
 
 
 def launcher(case: Case, config: Config, device: Device) -> Callable[[Operands], Work]:
@@ -45,10 +57,24 @@ def launcher(case: Case, config: Config, device: Device) -> Callable[[Operands],
     stream = torch.cuda.current_stream().cuda_stream
 
     def work(data: Operands) -> Work:
-        addresses = [0 if each is None else each.data_ptr() for each in (*data, workspace)]
+        given = dict(zip((*ROLES, WORKSPACE), (*data, workspace), strict=True))
+        addresses = [0 if (each := given.get(x)) is None else each.data_ptr() for x in BUFFERS]
         return lambda: (launch(addresses, case.alpha, case.beta, stream), workspace)
 
     return work
+
+
+def medians(
+    case: Case, entrants: dict[Config, float], device: Device, generator: Random
+) -> dict[Config, tuple[float, float]]:
+    """Each pass has its own order, since a launch's place in the queue moves its time."""
+    launchers = {each: launcher(case, each, device) for each in entrants}
+    expected, passes = min(entrants.values()), []
+    for _ in range(PASSES if expected < SHORT_MICROSECONDS else 1):
+        order = generator.sample(list(entrants), len(entrants))
+        times = sweep(case, [launchers[each] for each in order], expected)
+        passes.append(dict(zip(order, times, strict=True)))
+    return {x: tuple(np.median([each[x] for each in passes], 0).tolist()) for x in entrants}
 
 
 def sweep(

@@ -1,18 +1,21 @@
 """`simplegemm tune --fit`: measure the card at hand, and fit the cost model to it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from random import Random
 
 from ..benchmark import fitting, sweep
 from ..benchmark.cases import Case
-from ..benchmark.fitting import Samples, Timings
+from ..benchmark.fitting import Timings
 from ..benchmark.tuning import normalized
+from ..configs import Config
 from ..core.device import Device
 from ..frontend import api
+from ..kernels.interface import Spec
+from ..nvidia.planner import launches, simplified
 from ..selection import calibration, tables
 from .output import print_table, track
-from .prepare import compile_plans
+from .prepare import compile_specs
 
 HELD_OUT = 5  # one case in so many checks the fit
 
@@ -22,35 +25,35 @@ def fit_card(cases: Sequence[Case], device: Device, folder: Path) -> None:
     path = tables.path_in(folder, device, ".timings.json.gz")
     stored = dict(fitting.read(path)[1]) if path.exists() else {}
     generator = Random(0)
-    entrants, plans = {}, {}  # the second has one case and config for each kind of kernel
-    for case in cases:
-        problem = normalized(case)
-        entrants[case] = sweep.entrants(problem, device, case.config, generator)
-        kind = (case.layout, problem.terms, case.dtype)
-        for each in entrants[case]:
-            plans[kind, each.compiled, each.splits_through_workspace] = case, each
-    compile_plans((case.with_config(each).plan() for case, each in plans.values()), device.target)
+    entrants = {x: sweep.entrants(normalized(x), device, x.config, generator) for x in cases}
+    compile_specs(specs_for(entrants, device), device.target)
     try:
         for case, found in track(entrants.items(), "Timing", len(entrants)):
-            launchers = [sweep.launcher(case, each, device) for each in found]
-            times = sweep.sweep(case, launchers, min(found.values()))
-            stored[fitting.as_stored(case)] = dict(zip(found, times, strict=True))
+            stored[fitting.as_stored(case)] = sweep.medians(case, found, device, generator)
     finally:  # an interrupted run keeps what it has measured
         timings = [Timings(*each) for each in stored.items()]
         fitting.write(path, device, timings)
     fit_and_save(folder, device, timings)
 
 
+def specs_for(entrants: Mapping[Case, Iterable[Config]], device: Device) -> set[Spec]:
+    specs: set[Spec] = set()
+    for case, found in entrants.items():
+        problem = simplified(case.problem())[0]
+        for each in {(x.compiled, x.splits_through_workspace): x for x in found}.values():
+            specs.update(step.spec for step in launches(problem, each, device)[0])
+    return specs
+
+
 def fit_and_save(folder: Path, device: Device, timings: Sequence[Timings]) -> None:
     corrections, lines = {}, []
     for family, samples in fitting.samples_by_family(timings, device).items():
-        count = len(samples.measured)
+        count = len(samples)
         if count < fitting.MIN_CASES:
             raise ValueError(
                 f"{family} has timings of {count} cases; a fit needs {fitting.MIN_CASES}"
             )
-        unseen = Samples(*(each[::HELD_OUT] for each in samples))
-        seen = Samples(*(each[[at for at in range(count) if at % HELD_OUT]] for each in samples))
+        unseen, seen = samples[::HELD_OUT], [x for at, x in enumerate(samples) if at % HELD_OUT]
         trials = (None, calibration.correction_for(device, family), fitting.fit(seen))
         losses = [fitting.mean_loss(unseen, each) for each in trials]
         lines.append((family, count, *(f"{loss:.1%}" for loss in losses)))

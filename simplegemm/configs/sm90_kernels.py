@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..core.dtypes import promotes
 from ..core.problem import Problem
+from .base import SPLIT_COUNTS
 
 
 class Kernel(NamedTuple):
@@ -37,15 +38,13 @@ FEW_TILES = (
     Kernel((16, 64, 128), "cluster_k", stages=3, unaligned_loads=True),
 )
 KERNELS = (
-    *_each("cooperative", (128,), (96, 128, 160, 208, 224, 256)),
-    *_each("cooperative", (256,), (160,), stages=4),
-    *_each("cooperative", (80, 144, 176, 192, 208, 224, 240), (128,)),
-    *_each("cooperative", (144, 160), (256,)),
+    *_each("cooperative", (128,), (128, 224, 256)),
+    *_each("cooperative", (80, 144, 176, 208, 224, 240), (128,)),
     *_each("pingpong", (128,), (64, 96, 128, 160)),
     *_each("pingpong", (128,), (192,), stages=5),
     *_each("pingpong", (64,), (64, 96, 128, 192)),
     *_each("pingpong", (64,), (32, 48, 64), 128),
-    *_each("pingpong", (16, 32), (64,), 128),
+    *_each("pingpong", (32,), (64,), 128),
     *_each("pingpong", (80, 96, 112, 144), (64,)),
     *_each("pingpong", (96, 160, 192), (128,)),
     *FEW_TILES,
@@ -60,7 +59,7 @@ PROMOTING_KERNELS = (
 )
 MULTICASTS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (3, 1))
 SPLIT_CLUSTERS = ((1, 1, 2), (2, 1, 2), (1, 2, 2), (1, 1, 3), (1, 1, 4))
-SPLITS_THROUGH_MEMORY = (4, 8, 16, 32, 64, 128)
+SPLITS_THROUGH_MEMORY = tuple(count for count in SPLIT_COUNTS if count >= 4)
 
 
 def kernels_for(problem: Problem) -> list[Kernel]:

@@ -13,7 +13,6 @@ import numpy as np
 from ..configs import Config, family_of, kernel_family, parse
 from ..configs.direct import Direct
 from ..core.device import Device
-from ..core.operand import Operand
 from ..core.problem import Problem, round_up
 from . import calibration, cost_direct, cost_mma, cost_simt, cost_weight_only, cost_wgmma, tables
 from .calibration import Correction, Survey
@@ -25,7 +24,8 @@ COST_MODELS: dict[str, Callable[[Problem, Any, Device], Survey]] = {
     "simt": partial(cost_mma.survey, cost_simt.estimate),
     "weight_only": partial(cost_mma.survey, cost_weight_only.estimate),
 }
-SHORTLIST = 96  # candidates, by their rough estimates, that `choose` corrects
+SHORTLIST = 96  # candidates, by their estimates, that are worth timing
+MAX_RANKINGS = 8192
 EXACT_ROWS, ROW_STEP = 64, 16
 OUTER_PRODUCT_TILE = (64, 128)
 
@@ -53,13 +53,18 @@ def ranked(
 
 def choose(problem: Problem, device: Device, config: Config | None) -> tuple[Config, str]:
     """The config to run, and why."""
-    (best, time), *others = ranked(problem, device, config, count=2).items()
+    best, *others = two = ranked(problem, device, config, count=2)
     if config is not None and not others:
         return best, "it is the only candidate that keeps the given config"
     if tuned := _tuned(problem, device, config and kernel_family(config, problem)):
         return tuned[0], f"it was tuned for this problem, in {tuned[1]}"
+    return best, _expectation(*two.items())
+
+
+@lru_cache(maxsize=MAX_RANKINGS)  # spelling a config takes a tenth of a plan's time
+def _expectation(best: tuple[Config, float], *others: tuple[Config, float]) -> str:
     runner_up = "".join(f"; next is {time:.1f} us for {other}" for other, time in others)
-    return best, f"the cost model expects {time:.1f} us{runner_up}"
+    return f"the cost model expects {best[1]:.1f} us{runner_up}"
 
 
 def survey(problem: Problem, device: Device, config: Config | None) -> tuple[Config, Survey]:
@@ -76,12 +81,7 @@ def _rounded(problem: Problem) -> Problem:
     """Tiles step by ROW_STEP rows, so one ranking serves every M up to the next multiple."""
     if problem.m <= EXACT_ROWS or problem.m % ROW_STEP == 0:
         return problem
-    rows = round_up(problem.m, ROW_STEP)
-
-    def taller(operand: Operand, axes: str) -> Operand:
-        return operand._replace(shape=(rows, operand.shape[1])) if "m" in axes else operand
-
-    return problem.map(taller, problem.batch)
+    return problem.resized(m=round_up(problem.m, ROW_STEP))
 
 
 def _fastest_first(
@@ -91,27 +91,29 @@ def _fastest_first(
     correction: Correction | None,
     count: int | None,
 ) -> list[tuple[Config, float]]:
-    configs, estimates, features, is_useful = _model_of(wanted)(problem, wanted, device)
+    surveyed = _model_of(wanted)(problem, wanted, device)
+    configs, times = surveyed.configs, surveyed.estimates(correction)
 
-    def runnable(*groups: np.ndarray) -> Iterator[tuple[Config, float]]:
-        for group in filter(len, groups):
-            times = estimates[group] * (correction.factors(features[:, group]) if correction else 1)
-            for index in times.argsort(kind="stable"):
-                if (candidate := configs[group[index]]).why_not(problem, device) is None:
-                    yield candidate, float(times[index])
+    def runnable(order: list[int]) -> Iterator[tuple[Config, float]]:
+        return (
+            (configs[at], float(times[at]))
+            for at in order
+            if not configs[at].why_not(problem, device)
+        )
 
     if problem.k == 1:
         # An outer product's operands count as any layout. With one kernel for each, `precompile`
         # can cover them all.
         distances = [math.dist(each.blk[:2], OUTER_PRODUCT_TILE) for each in configs]
-        return list(islice(runnable(*np.argsort(distances, kind="stable")[:, None]), 1))
-    useful = np.flatnonzero(is_useful)
-    useful = useful[estimates[useful].argsort(kind="stable")]
-    found = list(islice(runnable(useful[:SHORTLIST], useful[SHORTLIST:]), count))
-    return found or list(islice(runnable(np.flatnonzero(~is_useful)), count))
+        return list(islice(runnable(np.argsort(distances, kind="stable").tolist()), 1))
+    for group in (surveyed.is_useful, ~surveyed.is_useful):
+        (at,) = group.nonzero()
+        if found := list(islice(runnable(at[times[at].argsort(kind="stable")].tolist()), count)):
+            break
+    return found
 
 
-_remembered = lru_cache(maxsize=8192)(_fastest_first)
+_remembered = lru_cache(maxsize=MAX_RANKINGS)(_fastest_first)
 
 
 def _tuned(problem: Problem, device: Device, wanted: Config | None) -> tuple[Config, Path] | None:

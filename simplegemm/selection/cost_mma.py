@@ -12,7 +12,7 @@ from ..configs.mma import MmaConfig
 from ..core.device import Device
 from ..core.dtypes import FP64
 from ..core.problem import Problem, ceil_div
-from .calibration import Survey
+from .calibration import Pool, Survey
 
 SHARED_BYTES_PER_CYCLE = 128
 L2_HIT_BYTES_PER_CYCLE = 64  # into one SM, of tiles that its neighbours load too
@@ -22,6 +22,7 @@ LATENCY_CYCLES = 1000  # of a load from memory
 QUEUED_LATENCY_CYCLES = 2000  # ... behind the many that tensor cores need in flight
 BARRIER_CYCLES = 50  # that the tensor cores lose at the end of each step
 CYCLES_PER_STORED_ROW = 24  # of a warp's sums
+TRAITS = ("log tile_m", "log tile_n", "log tile_k", "log split_k", "log tiles")
 
 
 class Rates(NamedTuple):
@@ -65,14 +66,13 @@ def survey(
     """For any kernel that has one block for each tile and split."""
     completed = dict.fromkeys(wanted.candidates(problem, device))
     configs = [each for each in completed if each.why_not(problem, device) is None]
-    estimates = [estimate(problem, each, device) for each in configs]
-    features = [
-        (time, *each.blk, each.split_k or 1, each.tile_count(problem) / device.sms)
-        + (problem.m, problem.n, problem.k + 1, problem.a.dtype.size)
-        for each, time in zip(configs, estimates, strict=True)
-    ]
-    logarithms = np.log(features, dtype=np.float32).T
-    return Survey(configs, np.array(estimates), logarithms, np.full(len(configs), True))
+    times = np.array([estimate(problem, each, device) for each in configs])
+    sizes = [(*each.blk, each.split_k or 1, each.tile_count(problem)) for each in configs]
+    logarithms = np.log(np.reshape(sizes, (-1, len(TRAITS)))).T
+    pool = Pool(
+        configs, {"all": times}, np.ones((1, 1)), dict(zip(TRAITS, logarithms, strict=True))
+    )
+    return Survey(pool, np.ones((1, len(configs))), np.full(len(configs), True))
 
 
 def estimate(problem: Problem, config: MmaConfig, device: Device) -> float:

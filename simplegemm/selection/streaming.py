@@ -40,12 +40,13 @@ def evicted_first(
     )
 
     def is_read_once(operand: Operand, readers: int) -> bool:
-        longest = LONG_STREAM
-        if operand.is_aligned and operand.pitch_bytes % CACHE_LINE_BYTES:
-            # Two loads straddle each line, and the second must follow soon.
-            longest = OVERFLOW if is_one_wave or not partition.is_persistent else 0
         come_together = is_one_wave or (readers == 1 and all(operand.batch_strides))
-        return come_together and inputs <= longest and output <= 1
+        if not come_together or output > 1:
+            return False
+        if operand.pitch_bytes % CACHE_LINE_BYTES and operand.is_aligned:
+            # Two loads straddle each line, and the second must follow soon.
+            return inputs <= (OVERFLOW if is_one_wave or not partition.is_persistent else 0)
+        return inputs <= LONG_STREAM
 
     return EvictedFirst(
         a=is_read_once(problem.a, schedule.tiles_n),

@@ -48,6 +48,9 @@ def key(problem: Problem) -> str:
     words += [f"unaligned-{name}" for name, ok in zip("abc", aligned, strict=True) if not ok]
     words += ["beta"] * problem.reads_c + [*problem.epilogue.inputs]
     words += ["scales"] * problem.is_scaled + ["batch-invariant"] * problem.batch_invariant
+    words += [str(problem.b.packing)] if problem.b.packing else []
+    words += ["gate"] * bool(problem.gate) + ["epilogue"] * bool(problem.epilogue.program)
+    words += [f"groups-{problem.groups.axis}"] if problem.groups else []
     return " ".join(words + [word for word in (problem.activation, problem.precision) if word])
 
 

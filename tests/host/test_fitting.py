@@ -58,6 +58,8 @@ def test_fit_refusals(refusal, gpu, monkeypatch):
     [
         "{",
         '{"format": "simplegemm-costs", "version": 1, "families": {"Sm90": [[0], [1], [[0, 1]]]}}',
+        '{"format": "simplegemm-costs", "version": 1, "families": {"Sm90": {"ranges": {}, '
+        '"weights": {"launch": [0, 1]}}}}',
     ],
 )
 def test_damaged_costs_are_named_and_passed_over(text):

@@ -173,14 +173,13 @@ def _loss(expected: Tensor, measured: Tensor, cases: Tensor) -> Tensor:
     return (ranking + 0.3 * picking).sum() / CASES_PER_ROUND
 
 
-def regrets(samples: Sequence[Sample], correction: Correction | None) -> np.ndarray:
-    """(case, method): 0.03 where the pick among the timed candidates takes 3% longer than the best.
+def mean_loss(samples: Sequence[Sample], correction: Correction | None) -> float:
+    """0.03 when the pick among the timed candidates takes 3% longer than the best of them.
 
     Noise in the timings adds to it, since the best of many is partly lucky.
     """
-    picks = (times[each.estimates(correction)[timed].argmin()] for each, timed, times in samples)
-    return np.array(list(picks)) / [each.times.min(0) for each in samples] - 1
-
-
-def mean_loss(samples: Sequence[Sample], correction: Correction | None) -> float:
-    return float(regrets(samples, correction).mean(0) @ METHOD_WEIGHTS)
+    losses = []
+    for survey, timed, times in samples:
+        measured = np.log(times) @ METHOD_WEIGHTS
+        losses.append(measured[survey.estimates(correction)[timed].argmin()] - measured.min())
+    return float(np.expm1(losses).mean())

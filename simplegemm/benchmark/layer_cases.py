@@ -71,12 +71,12 @@ class LayerCase(Case):
     @property
     def traffic(self) -> int:
         """An empty group's weights are not read."""
-        return self._bytes_with(np.count_nonzero(self.group_sizes) if self.groups else 1)
+        return self._bytes_with(sum(map(bool, self.group_sizes)) if self.groups else 1)
 
     def _bytes_with(self, matrices: int) -> int:
         """Without the scales, which are at most a few hundredths."""
         bits = FORMAT_BITS[self.weights] if self.weights else self.dtype.bits
-        weights = int(matrices) * (1 + self.gate) * self.n * self.k * bits // 8
+        weights = matrices * (1 + self.gate) * self.n * self.k * bits // 8
         results = (self.k_groups or 1) * self.m * self.n * self.output.size
         return self.m * self.k * self.dtype.size + weights + results * (1 + bool(self.epilogue))
 

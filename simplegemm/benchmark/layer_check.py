@@ -1,6 +1,5 @@
 """Checks a gated, grouped or quantized product against float64, a group at a time."""
 
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -53,11 +52,11 @@ def _with_blocks_applied(data: LayerOperands) -> LayerOperands:
 def _check_one(data: LayerOperands, activation: str | None, terms: dict) -> Error:
     (b, gate), (scale_b, scale_gate) = map(data.b_and_gate, (data.weights, data.weight_scales))
     rounding = EPILOGUE_ROUNDINGS * BY_TORCH[data.c.dtype].sum_type.rounding
-    of_gate = partial(bounded_product, data.a, gate, data.scale_a, scale_gate, **terms)
+    of_gate = (data.a, gate, data.scale_a, scale_gate)
 
     def finish(x: Tensor, bound: Tensor, rows: slice, columns: slice) -> tuple[Tensor, Tensor]:
         if gate is not None:
-            g, g_bound = of_gate(rows, columns)
+            g, g_bound = bounded_product(*of_gate, rows, columns, **terms)
             factor, g_bound = ACTIVATIONS[activation](g), g_bound + rounding * g.abs()
             bound = factor.abs() * bound + STEEPEST_ACTIVATION * g_bound * (x.abs() + bound)
             x = factor * x

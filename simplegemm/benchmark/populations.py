@@ -28,7 +28,9 @@ def draw(name: str, seed: int, count: int = DEFAULT_COUNT, like: Case | None = N
     if name == ANY:
         cases = iter(lambda: _any(generator), None)
         small = (x for x in cases if x.bytes <= ANY_BYTES and x.flops <= ANY_FLOPS)
-        return [replace(each, config=like and like.config) for each in islice(small, count)]
+        return [
+            replace(each, config=like.config if like else None) for each in islice(small, count)
+        ]
     shapes = iter(lambda: POPULATIONS[name](generator), None)
     fitting = (shape for shape in shapes if _elements(shape) <= MAX_ELEMENTS)
     return [

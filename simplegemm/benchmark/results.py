@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..core.documents import Format
 
-FORMAT = Format("simplegemm-bench", 3)
+FORMAT = Format("simplegemm-bench", 2)
 METHODS = ("flushed", "rotating", "sustained")
 OF_CUBLASLT = " (Lt)"  # after a method's name, for the ratio to the stronger peer
 LOSS = 0.98  # a ratio below this is more than noise: cuBLAS against itself reads 0.99 to 1.01

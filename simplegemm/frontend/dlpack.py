@@ -72,7 +72,8 @@ def make_libraries_wait(arrays: Iterable[Any], device: torch.device, new: Any = 
 def _importer(array: Any) -> Callable[[Any], Any] | None:
     if hasattr(array, "__array_namespace__"):
         return array.__array_namespace__().from_dlpack
-    return _importer_of_package(type(array))
+    kind: type = type(array)
+    return _importer_of_package(kind)
 
 
 @cache

@@ -26,7 +26,8 @@ def separate(arguments: Any) -> tuple[list, list[float], list]:
     if not isinstance(arguments, tuple | list):
         kind = type(arguments).__name__
         raise TypeError(f"epilogue_args is a {kind}; pass a tuple, such as (residual,)")
-    arrays, numbers, kinds = [], [], []
+    arrays, numbers = [], []
+    kinds: list = []
     for index, each in enumerate(arguments):
         if not isinstance(each, torch.Tensor) and isinstance(each, float | int | Real):
             numbers.append(float(each))
@@ -86,7 +87,7 @@ def _trace(epilogue: Callable | None, kinds: list, activation: str | None, is_ga
         options = {"gate": gate}
     else:
         activated = gate.step(activation) if activation else gate
-        x = activated * x if is_gated else activated
+        x = activated.step("mul", x) if is_gated else activated
     arguments, counts = [], {"number": 0, "input": 0}
     for kind in kinds:
         source = "number" if kind is None else "input"

@@ -32,7 +32,8 @@ class Parameters:
     """A launch's record, as the kernel's parameters. It does on the host what `Entry` does."""
 
     def __init__(self, record: Any, spec: Any = None) -> None:
-        words, kinds = flatten(record, []), kinds_of(type(record), spec)
+        layout: type = type(record)
+        words, kinds = flatten(record, []), kinds_of(layout, spec)
         self.open = [(at, kind, words[at]) for at, kind in enumerate(kinds) if kind in FILLED]
         self.blocks = record.blocks
         self.slots = (ctypes.c_int64 * len(words))(*words)

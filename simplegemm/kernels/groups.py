@@ -30,17 +30,18 @@ def find_tile(
     cute.arch.prefetch((pointer(Int32, ends.address) + ahead).llvm_ptr, cache_level="L1")
     if axis == "k":
         at = locate(schedule, work.tile)
-        group, begin, end = at.batch0, *_range_of(ends, at.batch0)
+        group = at.batch0
+        begin, end = _range_of(ends, group)
         # An empty group takes one step, wholly past the edge, which gives sums of zero.
         work = work._replace(steps=cutlass.max(ceil_div(end - begin, tile[2]), 1))
         place = at[:2]
     else:
         length, across = (tile[0], schedule.tiles_n) if axis == "m" else (tile[1], schedule.tiles_m)
         group, begin, end, index = _group_of(ends, work.tile, length, across)
-        band, index = divide(index, SWIZZLE * across)
-        height = cutlass.min(ceil_div(end - begin, length) - band * SWIZZLE, SWIZZLE)
+        stripe, index = divide(index, SWIZZLE * across)
+        height = cutlass.min(ceil_div(end - begin, length) - stripe * SWIZZLE, SWIZZLE)
         other, along = divide(index, cutlass.max(height, 1))
-        place = (band * SWIZZLE + along, other)[:: 1 if axis == "m" else -1]
+        place = (stripe * SWIZZLE + along, other)[:: 1 if axis == "m" else -1]
         work = work._replace(steps=Int32(cutlass.select_(begin < end, work.steps, 0)))
     origin["mnk".index(axis)] = ends.size - (end - begin)
     return work, Position(*place, end, group), origin

@@ -29,6 +29,8 @@ class Spec(Protocol):
     def turing(self) -> bool:
         """Whether it runs from sm_75 PTX."""
 
+    def __hash__(self) -> int: ...
+
 
 def epilogue_lengths(fusion: Fusion | None) -> dict[str, int]:
     """Of the tuples in `records.EpilogueArguments`."""

@@ -26,16 +26,14 @@ def gemm_launch(problem: Problem, aligned_c: Operand, context: Context) -> Launc
     if partition.transposes:
         problem, aligned_c = swap(problem), aligned_c.transposed
     layout = problem.layout
-    ends: tuple = ()
+    ends = group_ends(problem)
     if groups := problem.groups:
-        start, size = records.address("groups", 0), getattr(problem, groups.axis)
-        ends = (records.GroupEnds(start, Wide(groups.stride), problem.batch[0], size),)
         schedule, policies = make_grouped_schedule(problem, config, device), (False,) * 3
         problem, aligned_c = as_kernel_sees(problem), right_aligned(aligned_c, "mn", problem)
     else:
         schedule = make_schedule(with_both_weights(problem), config, device)
         policies = evicted_first(with_both_weights(problem), partition, schedule, device)
-    a, b, c, epilogue = problem.a, problem.b, problem.c, _epilogue(problem)
+    a, b, c, epilogue = problem.a, problem.b, problem.c, epilogue_arguments(problem)
     if config.splits_through_workspace:
         epilogue = epilogue._replace(shape=epilogue.shape._replace(batch1=schedule.splits.value))
     terms = problem.terms._replace(unaligned_c=not is_aligned) if partition.is_persistent else None
@@ -89,8 +87,18 @@ def finish_launch(problem: Problem, partials: Operand, splits: int, context: Con
             problem.a.dtype.sum_type, problem.c.dtype, context.config.turing, problem.fusion
         ),
         context.device.target,
-        records.FinishArguments(View.of(partials), splits, _epilogue(problem), Wide(runs), blocks),
+        records.FinishArguments(
+            View.of(partials), splits, epilogue_arguments(problem), Wide(runs), blocks
+        ),
     )
+
+
+def group_ends(problem: Problem) -> tuple[records.GroupEnds, ...]:
+    """None, or one."""
+    if not (groups := problem.groups):
+        return ()
+    start, size = records.address("groups", 0), getattr(problem, groups.axis)
+    return (records.GroupEnds(start, Wide(groups.stride), problem.batch[0], size),)
 
 
 def untouched(beside: Operand) -> Operand:
@@ -98,7 +106,7 @@ def untouched(beside: Operand) -> Operand:
     return beside._replace(strides=(0, 1), batch_strides=())
 
 
-def _epilogue(problem: Problem) -> records.EpilogueArguments:
+def epilogue_arguments(problem: Problem) -> records.EpilogueArguments:
     c, own = problem.c, problem.epilogue
     numbers = range(len(BUFFERS), len(BUFFERS) + own.program.number_count) if own.program else ()
     return records.EpilogueArguments(

@@ -6,11 +6,11 @@ from ..core.operand import Operand
 from ..core.packing import K_STEP, STRIP_ROWS, Packing
 from ..core.problem import Problem, round_up
 from ..core.rewrite import with_both_weights
-from ..kernels.records import GroupEnds, Strides, View, Wide, address
+from ..kernels.records import Strides, View, Wide, address
 from ..kernels.weight_only.interface import Weight, WeightOnlyArguments, WeightOnlySpec
 from ..selection.grouping import make_grouped_schedule
 from ..selection.tiling import make_schedule
-from .arguments import EVICT_FIRST, EVICT_NORMAL, _epilogue
+from .arguments import EVICT_FIRST, EVICT_NORMAL, epilogue_arguments, group_ends
 from .launch import Context, Launch
 
 
@@ -18,17 +18,14 @@ def launch(problem: Problem, context: Context) -> Launch:
     config, device, _ = context
     assert isinstance(config, WeightOnly) and problem.b.packing
     packing, axis = compiled(problem.b.packing), problem.groups and problem.groups.axis
-    ends: tuple = ()
+    ends = group_ends(problem)
     if problem.groups:
-        ends = (
-            GroupEnds(address("groups", 0), Wide(problem.groups.stride), *problem.batch, problem.m),
-        )
         schedule, rows = make_grouped_schedule(problem, config, device), typical(problem).m
         problem = as_kernel_sees(problem)
     else:
         schedule = make_schedule(with_both_weights(problem), config, device)
         rows = problem.m * problem.batch_count // count_experts(problem)
-    epilogue = _epilogue(problem)
+    epilogue = epilogue_arguments(problem)
     if config.splits_through_workspace:
         epilogue = epilogue._replace(shape=epilogue.shape._replace(batch1=schedule.splits.value))
     arguments = WeightOnlyArguments(

@@ -147,12 +147,12 @@ def _stores(problem: Problem, laid: Arrangement) -> tuple[int, float]:
     """The runs that one thread finishes, and the sectors that its warp writes."""
     (rows, columns), c = laid.spec.sides, problem.c
     runs = rows.rows * columns.rows // columns.run
-    together = laid.members[1] * columns.run if c.strides[1] == 1 else 1
+    adjacent = laid.members[1] * columns.run if c.strides[1] == 1 else 1
     if not laid.is_plain and columns.run > 1 and not c.is_aligned_by_rows:
-        together = 1
+        adjacent = 1
     # Short rows share sectors with the rows of neighbouring threads.
     pitch = c.dtype.bytes(c.strides[0]) if laid.members[0] > 1 else SECTOR_BYTES
-    spread = max(min(pitch, SECTOR_BYTES) / min(together, problem.n), c.dtype.size)
+    spread = max(min(pitch, SECTOR_BYTES) / min(adjacent, problem.n), c.dtype.size)
     per_element = spread / SECTOR_BYTES
     elements = min(rows.rows, problem.m) * min(columns.rows, problem.n) * WARP / laid.lanes
     return ceil_div(runs, laid.lanes), elements * per_element

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from simplegemm.benchmark import cublaslt, overheads
-from simplegemm.benchmark.cases import LAYOUTS, SCALES, Case
+from simplegemm.benchmark.cases import LAYOUTS, Case
 from simplegemm.benchmark.peers import NoPeerError
 from simplegemm.benchmark.results import Results, RowResult, Times
 from simplegemm.core import dtypes
@@ -157,7 +157,7 @@ def test_a_case_has_its_layout_and_its_peer_computes_the_same(layout, batch):
 
 @pytest.mark.parametrize("dtype", [dtypes.E4M3, dtypes.INT8, dtypes.FP64, dtypes.C64], ids=repr)
 def test_the_peers_of_the_other_types_compute_the_same(dtype):
-    scales = [] if dtype.is_complex else [{"scales": each} for each in SCALES]
+    scales = [] if dtype.is_complex else [{"scales": each} for each in Case.SCALES]
     beta = 2j if dtype.is_complex else 2
     for terms in ({}, *scales, {"batch": 2, "layout": "mn", "alpha": -1, "beta": beta}):
         output = dtypes.FP32 if dtype == dtypes.E4M3 else None

@@ -33,7 +33,7 @@ CASES = [
     LayerCase(BF16, 9, 32, 64, weights="mxfp4", groups=3, gate=True, activation="silu"),
     LayerCase(E4M3, 16, 32, 64, scales="row", gate=True, activation="relu"),
     LayerCase(E4M3, 16, 32, 64, scales="tensor", gate=True, groups=2),
-    # BLOCK     LayerCase(E4M3, 16, 200, 300, scales="block"),
+    LayerCase(E4M3, 16, 200, 300, scales="block"),
 ]
 
 
@@ -153,7 +153,6 @@ def test_bench_times_rivals_and_names_those_that_fail(command, layers, tmp_path)
 
 
 def test_tune_saves_a_winner_for_the_layer_alone(command, layers, gpu, tmp_path):
-
     plain = Case(BF16, 64, 256, 256).problem()
     before = make_plan(plain, describe(0), None).reason
     result = command("tune", "--suite", layers, "--candidates", 2, "--json", tmp_path / "t.json")

@@ -125,7 +125,9 @@ def test_fp8_activations_meet_the_stored_blocks_and_save_in_the_one_layout(tmp_p
     assert 0 < (found - wanted).norm() < 2 * 2**-4 * wanted.norm()
 
     before = logits(model)
-    model.to(torch.float32).to(torch.float16).load_state_dict(plain.state_dict())
+    # Not the whole model: a cast would round the router's bias, which is fp32.
+    model.model.layers[1].mlp.experts.to(torch.float32).to(torch.float16)
+    model.load_state_dict(plain.state_dict())
     model.save_pretrained(tmp_path / "again")
     assert torch.equal(logits(from_pretrained(tmp_path / "again")), logits(plain))
     assert torch.equal(logits(from_pretrained(tmp_path / "again", fp8_activations=True)), before)

@@ -50,7 +50,9 @@ def compiled(spec, target):
 def host_library(host_code):
     """Its calls of the CUDA runtime go to machine/cuda_runtime.cpp."""
     build = partial(_shared_library, "host.o", host_code, machine()._name)
-    return fetch(disk.digest(host_code, str(machine()._name)), ".so", build, ctypes.CDLL)
+    # Ours come first, even where another test has made the real runtime's names global.
+    load = partial(ctypes.CDLL, mode=os.RTLD_DEEPBIND)
+    return fetch(disk.digest(host_code, str(machine()._name)), ".so", build, load)
 
 
 def turing_file(spec):

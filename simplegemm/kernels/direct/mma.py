@@ -13,7 +13,7 @@ from cutlass import Int32, cute
 from ...configs.direct import MMA_MEMBERS
 from ..common import divide, pointer, vector_at
 from ..direct_interface import Side
-from ..mma.fragments import PTX_INPUTS, _mma
+from ..mma.fragments import PTX_INPUTS, mma_sync
 from .kernel import DirectKernel
 from .patch import Lines, Patch, Stream, open_stream, times
 
@@ -46,7 +46,7 @@ class MmaKernel(DirectKernel):
         for word, top, j in product(range(WORDS), range(0, a.shape[1], 2), range(b.shape[1])):
             places = [(0, 2 * j + column, top + row) for row in (0, 1) for column in (0, 1)]
             held = [acc[place] for place in places]
-            sums = _mma(name, [a[word, top], a[word, top + 1]], [b[word, j]], held)
+            sums = mma_sync(name, [a[word, top], a[word, top + 1]], [b[word, j]], held)
             for place, value in zip(places, sums, strict=True):
                 acc[place] = value
 

@@ -60,7 +60,7 @@ def _factors(scales: Scales, block: Int32, acc: cute.Tensor) -> cute.Tensor:
     def read(source: BlockScales, row: Int32, height: int) -> Float32:
         row = divide(cutlass.min(row, source.rows - 1), height)[0]
         at = element(Float32, source.view, row, cutlass.min(block, source.last_block), scales.batch)
-        return vector_at(at, 1)[0]
+        return Float32(vector_at(at, 1)[0])
 
     (top, left), (row, pair) = scales.corner, divide(cute.arch.lane_idx(), 4)
     down, across = (range(cute.size(acc, [axis])) for axis in (1, 2))

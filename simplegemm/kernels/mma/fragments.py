@@ -106,7 +106,7 @@ def multiply_slice(
     for (a_k, b_k), (top, column) in product(depths, path):
         rows = range(top, top + tall)
         places = [(i, row, column) for row in rows for i in (0, 1)]
-        sums = _mma(
+        sums = mma_sync(
             name,
             [a[row, a_k * deep + k] for k in range(deep) for row in rows],
             [b[column, b_k * deep + k] for k in range(deep)],
@@ -126,7 +126,7 @@ def _as_multiplied(words: cute.Tensor) -> cute.Tensor:
     return rounded
 
 
-def _mma(name: str, a: list, b: list, c: list) -> tuple:
+def mma_sync(name: str, a: list, b: list, c: list) -> tuple:
     """Written as PTX, because the DSL's atoms lack int8, mixed fp8 and fp64."""
     outputs = [f"{{$w{i}}}" for i in range(len(c))]
     inputs = (f"{{$r{i}}}" for i in range(len(a + b + c)))

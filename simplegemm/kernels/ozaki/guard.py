@@ -29,7 +29,8 @@ def _widest(spreads: View, row: Int32, rows: Int32, matrix: Int32) -> Int32:
 
 def fact(facts: View, row: Int32, rows: Int32, matrix: Int32) -> Int32:
     """A row past the edge reads the last one's."""
-    return vector_at(element(Int32, facts, cutlass.min(row, rows - 1), 0, (matrix, 0)), 1)[0]
+    at = element(Int32, facts, cutlass.min(row, rows - 1), 0, (matrix, 0))
+    return Int32(vector_at(at, 1)[0])
 
 
 class _Guarded(Kernel):

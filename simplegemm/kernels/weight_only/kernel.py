@@ -166,9 +166,8 @@ class WeightOnlyKernel(Kernel):
                 for words, groups in strips
             ]
             self.multiply(self.spec.a, weights, sA, stage, part, acc)
-        if (
-            self.config.uses_wgmma
-        ):  # One in flight at the loop's end makes ptxas serialize them all.
+        # One wgmma in flight at the loop's end makes ptxas serialize them all.
+        if self.config.uses_wgmma:
             warpgroup.wait_group(0)
         ring.release(step)
 

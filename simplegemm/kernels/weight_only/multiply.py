@@ -8,7 +8,7 @@ from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 
 from ...core.dtypes import DType
 from ..common import numeric
-from ..mma.fragments import PTX_INPUTS, _mma
+from ..mma.fragments import PTX_INPUTS, mma_sync
 from .loads import stage_address, swizzled
 
 PART_SLICES = 2  # of 16 of K
@@ -29,7 +29,7 @@ def with_mma(
         for k in range(PART_SLICES):
             for strip, slices in enumerate(weights):
                 sums = acc[None, cell, strip]
-                added = _mma(
+                added = mma_sync(
                     name, slices[k], list(a[2 * k : 2 * k + 2]), [sums[i] for i in range(4)]
                 )
                 for i, value in enumerate(added):

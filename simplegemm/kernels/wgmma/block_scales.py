@@ -59,8 +59,8 @@ def allocate(
     return tuple(staged)
 
 
-def aim(staged: tuple, tops: list[Int32], batch: tuple[Int32, Int32]) -> tuple[Copy, ...]:
-    """At the tile that starts at `tops`."""
+def copies_for(staged: tuple, tops: list[Int32], batch: tuple[Int32, Int32]) -> tuple[Copy, ...]:
+    """For the tile that starts at `tops`."""
     copies, lane = [], cute.arch.lane_idx()
     for side, top in zip(staged, tops, strict=False):
         for half, (view, rows, last_block) in enumerate(side.sources if side else ()):

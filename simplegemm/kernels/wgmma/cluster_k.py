@@ -172,7 +172,7 @@ class ClusterKKernel(Kernel):
                 )
                 prefetch(loads, work.first_step, cutlass.min(work.steps, PREFETCHED_STEPS))
                 self.wait_for_prior_grid()
-                scales = block_scales.aim(pipeline.scales, tops, at[2:])
+                scales = block_scales.copies_for(pipeline.scales, tops, at[2:])
                 load_steps(pipeline, loads, Int32(0), work.first_step, work.steps, scales=scales)
         else:
             self.wait_for_prior_grid()

@@ -57,7 +57,7 @@ def produce(
                 if not axis and index == 0:  # only now, so the above runs beside the last kernel
                     cute.arch.griddepcontrol_wait()
                 turns = (place.column, place.row)
-                shared = (multicasts, turns, block_scales.aim(pipeline.scales, tops, at[2:]))
+                shared = (multicasts, turns, block_scales.copies_for(pipeline.scales, tops, at[2:]))
                 load_steps(pipeline, loads, step, work.first_step, work.steps, *shared)
                 step, index = step + work.steps, index + 1
         if schedule.is_dynamic != 0:

@@ -52,7 +52,9 @@ def _launch(problem: Problem, context: Context) -> Launch:
         signs = sign(problem.a) * sign(problem.b)
         record = interface.ComplexArguments(product, _complex_epilogue(problem), signs, blocks)
     else:
-        epilogue = arguments._epilogue(problem)._replace(c_is_aligned=laid.has_runs, is_plain=False)
+        epilogue = arguments.epilogue_arguments(problem)._replace(
+            c_is_aligned=laid.has_runs, is_plain=False
+        )
         record = interface.DirectArguments(product, epilogue, blocks)
     loads = "single elements" if spec.layout == interface.ANY_STRIDES else "vectors"
     description = f"DirectKernel on {blocks} blocks, loading {loads}"

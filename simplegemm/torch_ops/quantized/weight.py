@@ -48,7 +48,7 @@ class QuantizedWeight(nn.Module):
         buffers = self._buffers
         for name, each in buffers.items():
             if each is not None:
-                buffers[name] = fn(each.view(torch.uint8)).view(each.dtype)
+                buffers[name] = fn(each[..., None].view(torch.uint8)).view(each.dtype)[..., 0]
         # Only a cast gives the same type for both.
         casts = {fn(buffers["codes"].new_empty(0, dtype=each)).dtype for each in FLOATS[:2]}
         if len(casts) == 1 and (dtype := casts.pop()) in FLOATS:

@@ -27,7 +27,8 @@ def find_tile(
     (ends,) = all_ends
     # The searches below take 32 ends at a time, and should wait for memory only once.
     ahead = cutlass.min(32 * cute.arch.lane_idx(), ends.groups - 1) * ends.stride
-    cute.arch.prefetch((pointer(Int32, ends.address) + ahead).llvm_ptr, cache_level="L1")
+    # Spelled out, because the DSL's own prefetch does not compile before Hopper.
+    cute.arch.inline_ptx("prefetch.global.L1 [{$r0}];", read_only_args=[ends.address + 4 * ahead])
     if axis == "k":
         at = locate(schedule, work.tile)
         group = at.batch0

@@ -9,6 +9,7 @@ from ptx.faults import NotEmulatedError
 from ptx.gpu import emulate
 
 from simplegemm.core.plans import Plan
+from simplegemm.torch_ops.routing import enabling
 
 from . import harness
 
@@ -21,6 +22,7 @@ def start(config):
     stack, option = ExitStack(), config.option
     config.add_cleanup(stack.close)
     config.stash[GPU] = stack.enter_context(emulate(option.emulate, sms=option.emulate_sms))
+    stack.enter_context(pytest.MonkeyPatch.context()).setattr(enabling, "DISPATCH_KEY", "CPU")
 
 
 @contextmanager
@@ -64,6 +66,10 @@ def skipping_what_it_cannot_run(item):
             yield
         except NotEmulatedError as reason:
             pytest.skip(str(reason))
+        except AssertionError as error:
+            if "not compiled with CUDA" in str(error):
+                pytest.skip("it needs PyTorch's own CUDA code, as Inductor does")
+            raise
         except (AttributeError, TypeError):  # from using the result of an omitted product
             if not omitted:
                 raise

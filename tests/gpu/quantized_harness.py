@@ -35,7 +35,7 @@ def skip_unless_it_runs(config):
             pytest.skip("tma needs Hopper")
 
 
-def checked_product(a, b, c=None, *, config=None, out_dtype=None, **terms):
+def checked_product(a, b, c=None, *, config=None, out_dtype=None, batch_invariant=False, **terms):
     """As `harness.checked_gemm`, for a Quantized B."""
     skip_unless_it_runs(config)
     if c is None:
@@ -44,7 +44,7 @@ def checked_product(a, b, c=None, *, config=None, out_dtype=None, **terms):
     if any(omits(c.numel() * a.shape[-1]) for omits in OMISSIONS):
         return None
     before = _twin(c if terms.get("beta") else poison(c))
-    assert simplegemm.gemm(a, b, c, config=config, **terms) is c
+    assert simplegemm.gemm(a, b, c, config=config, batch_invariant=batch_invariant, **terms) is c
     try:
         check(c, a, b.dequantize(a.dtype), old_c=before, **terms)
         assert torch.equal(_bytes(before.copy_(c)), _bytes(c)), "gemm wrote outside C"

@@ -77,7 +77,7 @@ def test_any_ends_stay_inside_the_matrices(family, ends):
         check_groups(among_poison, a.mT, a.flip(0).mT, each, config=family)
 
 
-def test_a_group_of_many_tiles_is_walked_in_bands(family):
+def test_a_group_of_many_tiles_is_walked_in_stripes(family):
     a, b = normal(2500, 16, dtype=torch.float16), normal(2, 136, 16, dtype=torch.float16)
     check_groups(on_gpu, a, b, [7, 2490], config=type(family)(tile=(64, 64, 64)))
 

@@ -21,6 +21,8 @@ METHODS = "new_empty new_full new_ones new_zeros to"
 
 def disguise(patch, gpu):
     """`patch` is a `pytest.MonkeyPatch`."""
+    with torch.device("meta"):  # PyTorch lists its factories once, and must not list our wrappers.
+        torch.empty(0)
     device = gpu.device
     properties = SimpleNamespace(
         name=device.name,

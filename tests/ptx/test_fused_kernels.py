@@ -20,7 +20,7 @@ def both(up, residual, gain, *, gate):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_gated_groups_with_two_results(emulated, name):
-    emulated("sm_90a")
+    emulated("sm_80" if name == "mma" else "sm_90a")
     torch.manual_seed(0)
     a, up, gate = normal(100, 136), *(normal(35, 40, 136, scale=0.1) for _ in range(2))
     fused = {"gate": gate, "epilogue": both, "epilogue_args": (normal(100, 40), 0.5)}

@@ -1,6 +1,7 @@
 """Compiles a kernel for any GPU, with none present, and reads what the compiler made of it."""
 
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -17,6 +18,8 @@ from simplegemm.kernels import records
 # The emulator's builds, so that one compile serves both. A script knows them as `tests.ptx`.
 builds = import_module(__package__.removesuffix("compile") + "ptx.builds")
 
+# Without it, the tests take a sample of the kernels that differ only in tile or target.
+EVERY_INSTANCE = bool(os.environ.get("SIMPLEGEMM_TEST_EVERY_INSTANCE"))
 PACKAGES = {
     "ptxas": "nvidia-cuda-nvcc",
     "cuobjdump": "nvidia-cuda-cuobjdump",

@@ -8,10 +8,10 @@ from simplegemm.core.device import for_target
 from simplegemm.core.dtypes import FP32
 from simplegemm.ladder import STEPS, launch
 
-from .machine_code import machine_code
+from .machine_code import EVERY_INSTANCE, machine_code
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_89"])
+@pytest.mark.parametrize("target", ["sm_80", "sm_89"] if EVERY_INSTANCE else ["sm_80"])
 @pytest.mark.parametrize("step", range(1, len(STEPS) + 1))
 def test_a_step_compiles_to_what_it_teaches(emulated, step, target):
     emulated(target)

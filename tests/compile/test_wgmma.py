@@ -13,7 +13,7 @@ from simplegemm.kernels.interface import FinishSpec, GemmSpec
 from simplegemm.nvidia import make_plan
 from simplegemm.nvidia.planner import normalize
 
-from .machine_code import machine_code
+from .machine_code import EVERY_INSTANCE, machine_code
 
 HOPPER = for_target("sm_90")
 PLAIN = Case(BF16, 4096, 4096, 4096)
@@ -25,6 +25,9 @@ FUSED = replace(PLAIN, beta=1.0, bias=True, activation="gelu")
 def kernels_for(case):
     configs = selection.survey(normalize(case.problem())[0], HOPPER, None)[1].configs
     return list(dict.fromkeys(config.compiled for config in configs))
+
+
+SAMPLE = kernels_for(PLAIN) if EVERY_INSTANCE else kernels_for(PLAIN)[2::4]
 
 
 @pytest.fixture
@@ -48,7 +51,7 @@ def largest(case, schedule):
     return max(configs, key=lambda config: config.accumulators)
 
 
-@pytest.mark.parametrize("config", kernels_for(PLAIN)[::2] + kernels_for(UNALIGNED)[-1:], ids=repr)
+@pytest.mark.parametrize("config", SAMPLE + kernels_for(UNALIGNED)[-1:], ids=repr)
 def test_kernels_use_wgmma_and_tma(compiled, config):
     code = compiled(PLAIN, config)
     assert code.count("HGMMA") >= 4

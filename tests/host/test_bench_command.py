@@ -38,7 +38,8 @@ def test_bench_measures_saves_and_is_shown_again(command, gpu, suite, tmp_path):
     assert (body["version"], body["gpu"]) == (2, "Fake H100") and "torch" in body["versions"]
     first, *_, refused, huge = body["rows"]
     assert first["class"] == "plain" and first["config"].startswith("Sm90(tile=")
-    assert first["times"]["rotating"] == {"ours_us": 100, "peer_us": 150, "cublaslt_us": None}
+    times = {"ours_us": 100, "peer_us": 150, "cublaslt_us": None, "rivals_us": {}}
+    assert first["times"]["rotating"] == times
     assert first["extra_bytes"] == 512
     assert "cannot run" in refused["skipped"] and "too large" in huge["skipped"]
     assert "[/bold] $\\x$" in result.out and gpu.compiled

@@ -1,6 +1,6 @@
 """Runs each kernel family on ragged shapes under compute-sanitizer's memcheck and racecheck.
 
-    python -m tests.gpu.sanitize [FAMILY-TYPE ...]
+    python -m tests.gpu.sanitize [FAMILY-TYPE | FAMILY-layers | direct ...]
 
 Operands are made and checked on the CPU, so that the tools watch no kernels but ours.
 """
@@ -10,10 +10,11 @@ import subprocess
 import sys
 from dataclasses import replace
 
-from simplegemm.benchmark.cases import Case, Operands
+from simplegemm.benchmark.cases import Case
+from simplegemm.benchmark.layer_cases import LayerCase
 from simplegemm.benchmark.tuning import normalized
 from simplegemm.cli.prepare import compile_plans
-from simplegemm.configs import Sm89
+from simplegemm.configs import Direct, Sm89
 from simplegemm.core import device, dtypes
 
 from . import harness
@@ -21,6 +22,7 @@ from . import harness
 TOOLS = ("memcheck", "racecheck")
 ALIGNED_SIZES = [(1, 72, 528), (255, 264, 272), (257, 136, 48)]
 UNALIGNED_SIZE = (129, 131, 77)
+DIRECT_SIZES = [(1001, 3, 3, 3), (1, 1001, 16, 16), (1, 1, 1, 100_003), (1, 1, 264, 520)]
 
 
 def cases(wanted):
@@ -34,6 +36,24 @@ def cases(wanted):
                 family(), *kind[:2]
             ):
                 yield from _cases_of(family(), kind)
+        if f"{family.__name__}-layers" in wanted if wanted else family is not Sm89:
+            yield from _layers_of(family())
+    if "direct" in wanted or not wanted:
+        for dtype in (dtypes.FP16, dtypes.FP32, dtypes.C64):
+            for batch, *sizes in DIRECT_SIZES:
+                yield Case(dtype, *sizes, batch, config=Direct())
+
+
+def _layers_of(family):
+    """With few rows and with many, which take different kernels."""
+    for m in (9, 333):
+        like = LayerCase(dtypes.FP16, m, 136, 272, config=family)
+        gated = replace(like, gate=True, activation="silu")
+        yield from (gated, replace(like, epilogue="residual"), replace(gated, groups=7))
+        yield replace(like, m=136, k=m, layout="mn", k_groups=7)
+        yield from (replace(like, weights="int4"), replace(gated, weights="mxfp4", groups=7))
+        yield replace(like, dtype=dtypes.E4M3, scales="block", groups=7)
+    yield Case(dtypes.FP64, *UNALIGNED_SIZE, precision="ozaki", config=family)
 
 
 def _cases_of(family, kind):
@@ -63,14 +83,19 @@ def _cases_of(family, kind):
         yield Case(kind.dtype, 72, 136, 45, layout="mn", config=family)
 
 
+def _on_gpu(value):
+    if isinstance(value, tuple):
+        return tuple(map(_on_gpu, value))
+    return value.to("cuda") if hasattr(value, "to") else value
+
+
 def launch_all(wanted):
     count = 0
     for case in cases(wanted):
         data = case.operands("cpu")
 
         def on_gpu(case=case, data=data):
-            copies = Operands._make(each if each is None else each.cuda() for each in data)
-            data.c.copy_(case.ours(copies)())
+            data.c.copy_(case.ours(type(data)._make(map(_on_gpu, data)))())
 
         case.verify(data, on_gpu)
         count += 1

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.dtypes import FP8
+from ..core.dtypes import BF16, FP8, FP16, FP32, DType
 from ..core.packing import FORMAT_BITS
 from ..core.problem import Problem, ceil_div
 from ..core.roles import ARRAYS
@@ -36,6 +36,8 @@ class LayerCase(Case):
     k_groups: int = 0  # along K, as in the gradient of the experts' weights
     weights: str | None = None  # a format of `quantize`
     group_size: int | None = None  # of its scales, if not the format's usual one
+    zero_point: bool = False
+    scale_dtype: DType | None = None  # if not A's, as in a checkpoint that was made for another
 
     SCALES = (*Case.SCALES, "block")
 
@@ -48,8 +50,11 @@ class LayerCase(Case):
             raise ValueError(f"give one of groups and k_groups, up to {MAX_GROUPS:,}")
         if self.weights not in (None, *FORMAT_BITS):
             raise ValueError(f"weights is {self.weights!r}; use one of {', '.join(FORMAT_BITS)}")
-        if self.group_size and not self.weights:
-            raise ValueError("group_size is for quantized weights; add weights=int4, say")
+        for name in ("group_size", "zero_point", "scale_dtype"):
+            if getattr(self, name) and not self.weights:
+                raise ValueError(f"{name} is for quantized weights; add weights=int4, say")
+        if self.scale_dtype not in (None, FP16, BF16, FP32):
+            raise ValueError(f"scale_dtype is {self.scale_dtype}; use fp16, bf16 or fp32")
         if self.weights and (self.dtype.size != 2 or self.scales or self.layout[1] != "k"):
             raise ValueError("quantized weights take fp16 or bf16, no scales, and a b_major of k")
         if self.scales == "block" and self.dtype not in FP8:
@@ -87,9 +92,15 @@ class LayerCase(Case):
         odds = generator.lognormal(0, ROUTING_SIGMA, self.groups or self.k_groups)
         return generator.multinomial(self.m if self.groups else self.k, odds / odds.sum()).tolist()
 
-    def _more_words(self) -> list[str]:
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those that a plain case lacks, as JSON takes them."""
         given = {name: getattr(self, name) for name in OWN_FIELDS}
-        return [x if value is True else f"{x}={value}" for x, value in given.items() if value]
+        return given | {"scale_dtype": self.scale_dtype and self.scale_dtype.name}
+
+    def _more_words(self) -> list[str]:
+        given = self.options.items()
+        return [name if value is True else f"{name}={value}" for name, value in given if value]
 
     def operands(self, device: str = "cuda") -> Any:
         generator = None if device == "meta" else torch.Generator(device).manual_seed(0)
@@ -105,12 +116,13 @@ class LayerCase(Case):
         weights = matrix((*experts, rows, self.k), self.b_dtype or self.dtype, self.layout[1])
         if self.dtype.size > 1:  # as in a model, and so that a gated product fits fp16
             weights.mul_(self.k**-0.5)
-        size: dict = {"group_size": self.group_size} if self.group_size else {}
+        form: dict = {"group_size": self.group_size} if self.group_size else {}
+        form["zero_point"], of_scales = self.zero_point, (self.scale_dtype or self.dtype).torch
         halves = weights.chunk(1 + self.gate, -2)[::-1] if self.weights else ()
-        quantized = tuple(quantize(half, str(self.weights), **size) for half in halves)
+        quantized = tuple(quantize(x.to(of_scales), str(self.weights), **form) for x in halves)
         if device != "meta":
             for half, each in zip(halves, quantized, strict=True):
-                half.copy_(each.dequantize())
+                half.copy_(each.dequantize(half.dtype))
 
         scales: tuple = (None, None)
         if self.scales == "block":  # with the strides that cuBLAS needs

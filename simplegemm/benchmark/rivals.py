@@ -65,7 +65,8 @@ def _suits_quack(case: LayerCase) -> bool:
 
 def _is_plain_int4(case: LayerCase) -> bool:
     has_extras = case.gate or case.groups or case.bias or case.activation or case.epilogue
-    return case.weights == "int4" and not has_extras and case.output == case.dtype
+    is_usual = case.weights == "int4" and not (case.zero_point or case.scale_dtype)
+    return is_usual and not has_extras and case.output == case.dtype
 
 
 class Rival(NamedTuple):

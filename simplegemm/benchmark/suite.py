@@ -50,6 +50,8 @@ OPTIONS = (
     "k_groups=",
     "weights=",
     "group_size=",
+    "zero_point",
+    "scale_dtype=",
 )
 
 
@@ -186,7 +188,7 @@ def _option_value(name: str, text: str) -> Any:
     match name:
         case "config":
             return configs.parse(text)
-        case "b_dtype" | "out_dtype":
+        case "b_dtype" | "out_dtype" | "scale_dtype":
             return parse_dtype(text)
         case "activation" | "scales" | "precision" | "epilogue" | "weights":
             return text.lower()

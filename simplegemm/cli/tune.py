@@ -13,7 +13,7 @@ from .. import selection
 from ..benchmark import suite, tuning
 from ..benchmark.cases import Case
 from ..benchmark.check import WrongResultError
-from ..benchmark.layer_cases import OWN_FIELDS, LayerCase
+from ..benchmark.layer_cases import LayerCase
 from ..benchmark.peers import PEER
 from ..benchmark.populations import DEFAULT_COUNT
 from ..benchmark.random_cases import random_cases
@@ -240,7 +240,7 @@ def _record(race: Race) -> dict[str, Any]:
         "out_dtype": case.output.name,
         "beta": str(case.beta) if case.beta.imag else case.beta,
         **{name: getattr(case, name) for name in names},
-        **{name: getattr(case, name) for name in OWN_FIELDS if isinstance(case, LayerCase)},
+        **(case.options if isinstance(case, LayerCase) else {}),
         "winner": repr(race.winner),
         "model_loss": race.model_loss,
         "peer_us": race.peer,

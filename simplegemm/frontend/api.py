@@ -127,7 +127,9 @@ def _fuse(arrays: tuple, activation: Any, epilogue: Any, arguments: Any) -> tupl
     inputs, numbers, kinds = tracing.separate(arguments)
     program, is_gated = None, arrays[AT_GATE] is not None
     if is_gated or epilogue is not None or kinds:
-        program, activation = tracing.program_of(epilogue, kinds, activation, is_gated), None
+        is_fp64 = getattr(getattr(arrays[0], "dtype", None), "itemsize", 0) == 8
+        program = tracing.program_of(epilogue, kinds, activation, is_gated, is_fp64)
+        activation = None
     arrays, weight = (*arrays, *inputs), None
     if type(arrays[1]) is Quantized or type(arrays[AT_GATE]) is Quantized:
         arrays, weight = packed.spread(arrays)

@@ -53,8 +53,8 @@ def _clamp(x: Value, min: Any = None, max: Any = None) -> Value:
 
 
 def _extreme(name: str) -> Callable[..., Value]:
-    def function(x: Value, other: Any = None, **options: Any) -> Value:
-        if type(other) is not type(x) or options:
+    def function(x: Value, other: Any = None, dim: Any = None, keepdim: Any = None) -> Value:
+        if type(other) is not type(x):
             raise TypeError(f"epilogue uses `{name[:3]}` as a reduction; use clamp or {name}")
         return x.step(name, other)
 
@@ -66,18 +66,38 @@ def _cast(x: Value, dtype: Any) -> Value:
         dtype = dtype.dtype
     if dtype == torch.bool:
         return x != 0
+    if dtype == x.steps.dtype == torch.float64:
+        return x if x.dtype == dtype else x * 1  # A step of its own ends an earlier cast.
     for name, each in CASTS.items():
         if each.torch == dtype:
             return x.step(name, dtype=dtype)
     raise TypeError(f"epilogue casts to {dtype}; it can cast to fp32, fp16, bf16, fp8 and int8")
 
 
-def _elu(x: Value, alpha: Any = 1.0, width: Any = None) -> Value:
-    return _choose(x > 0, x, (x if width is None else x / width).step("expm1") * alpha)
+def _bitwise(symbol: str, name: str) -> Callable[..., Value]:
+    """Values have no bits to work on, so these operators take only the results of comparisons."""
+
+    def function(x: Value, other: Any = None) -> Value:
+        given = (x,) if other is None else (x, other)
+        for each in given:
+            if "bool" not in str(x.like(each).dtype):  # NumPy's too
+                raise TypeError(f"epilogue uses `{symbol}` on a number; it takes only bools")
+        return FUNCTIONS[name](*given)
+
+    return function
+
+
+def _greater(x: Value, other: Any) -> Value:
+    """torch.compile cannot follow `x > other` if it has made `other` symbolic."""
+    return x.like(other).step("lt", x)
+
+
+def _elu(x: Value, exponent: Value, alpha: Any) -> Value:
+    return _choose(x > 0, x, exponent.step("expm1") * alpha)
 
 
 def _softplus(x: Value, beta: Any = 1.0, threshold: Any = 20.0) -> Value:
-    return _choose(x * beta > threshold, x, (x * beta).step("exp").step("log1p") / beta)
+    return _choose(_greater(x * beta, threshold), x, (x * beta).step("exp").step("log1p") / beta)
 
 
 def _gelu(x: Value, approximate: str = "none") -> Value:
@@ -106,12 +126,16 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "lerp": lambda x, end, weight: x + (end - x) * weight,
     "addcmul": lambda x, tensor1, tensor2, value=1: x + x.like(tensor1) * tensor2 * value,
     # Comparisons and choices
-    "gt": lambda x, other: x.like(other).step("lt", x),
+    "gt": _greater,
     "ge": lambda x, other: x.like(other).step("le", x),
-    "and": lambda x, other: (x != 0) * (x.like(other) != 0),
-    "or": lambda x, other: (x != 0).step("maximum", x.like(other) != 0),
-    "xor": lambda x, other: (x != 0) != (x.like(other) != 0),
-    "invert": lambda x: x == 0,
+    "logical_and": lambda x, other: (x != 0).step("mul", x.like(other) != 0, dtype=torch.bool),
+    "logical_or": lambda x, other: (x != 0).step("maximum", x.like(other) != 0, dtype=torch.bool),
+    "logical_xor": lambda x, other: (x != 0) != (x.like(other) != 0),
+    "logical_not": lambda x: x == 0,
+    "and": _bitwise("&", "logical_and"),
+    "or": _bitwise("|", "logical_or"),
+    "xor": _bitwise("^", "logical_xor"),
+    "invert": _bitwise("~", "logical_not"),
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
@@ -128,14 +152,15 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     # Casts
     "to": _cast,
     "float": lambda x: _cast(x, torch.float32),
+    "double": lambda x: _cast(x, torch.float64),
     "half": lambda x: _cast(x, torch.float16),
     "bfloat16": lambda x: _cast(x, torch.bfloat16),
     "bool": lambda x: x != 0,
     # Activations
     "gelu": _gelu,
-    "elu": _elu,
-    "celu": lambda x, alpha=1.0: _elu(x, alpha, alpha),
-    "selu": lambda x: _elu(x, SELU_ALPHA) * SELU_SCALE,
+    "elu": lambda x, alpha=1.0: _elu(x, x, alpha),
+    "celu": lambda x, alpha=1.0: _elu(x, x / alpha, alpha),
+    "selu": lambda x: _elu(x, x, SELU_ALPHA) * SELU_SCALE,
     "leaky_relu": lambda x, negative_slope=0.01: _choose(x > 0, x, x * negative_slope),
     "relu6": lambda x: _clamp(x, 0, 6),
     "hardtanh": lambda x, min_val=-1.0, max_val=1.0: _clamp(x, min_val, max_val),
@@ -147,9 +172,14 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "softsign": lambda x: x / (abs(x) + 1),
     "tanhshrink": lambda x: x - x.step("tanh"),
     "softshrink": lambda x, lambd=0.5: x - _clamp(x, -lambd, lambd),
-    "hardshrink": lambda x, lambd=0.5: _choose(abs(x) <= lambd, 0, x),
-    "threshold": lambda x, threshold, value: _choose(x <= threshold, value, x),
+    "hardshrink": lambda x, lambd=0.5: _choose(abs(x).step("le", lambd), 0, x),
+    "threshold": lambda x, threshold, value: _choose(x.step("le", threshold), value, x),
 }
+# These take `inplace` after their other parameters.
+IN_PLACE = (
+    *("relu", "silu", "elu", "celu", "selu", "leaky_relu", "relu6", "hardtanh", "hardsigmoid"),
+    *("hardswish", "mish", "threshold"),
+)
 SYNONYMS = {
     "div": ("truediv", "divide", "true_divide"),
     "mul": ("multiply",),
@@ -158,9 +188,5 @@ SYNONYMS = {
     "clamp": ("clip",),
     "sigmoid": ("expit",),
     "to": ("type", "type_as"),
-    "and": ("logical_and",),
-    "or": ("logical_or",),
-    "xor": ("logical_xor",),
-    "invert": ("logical_not",),
 }
 FUNCTIONS |= {other: FUNCTIONS[name] for name, others in SYNONYMS.items() for other in others}

@@ -22,6 +22,7 @@ OF_ONE_GROUP = {
 
 
 def describe(tensors: Tensors, options: Options) -> Problem:
+    _check_scales_of_each_matrix(tensors)
     if (ends := tensors.get("groups")) is None:
         return _describe_one(tensors, options)
     axis = check_groups(tensors["A"], tensors["B"], ends)
@@ -43,6 +44,17 @@ def describe(tensors: Tensors, options: Options) -> Problem:
         steps = dict.fromkeys(("C", *OUTPUTS), one.m * one.n * (count > 1)) | steps
     batch = one.map(lambda x, _: x._replace(batch_strides=(steps.get(x.buffer, 0),)), (count,))
     return batch._replace(groups=Groups(axis, ends.stride(0)))
+
+
+def _check_scales_of_each_matrix(tensors: Tensors) -> None:
+    """G x 1 could also be the blocks of a short K, which all G matrices share."""
+    *batch, rows, _ = (1, 1, 1, *tensors["B"].shape)
+    for name in ("scale_b", "scale_gate"):
+        if name in tensors and tensors[name].shape == (batch[-1], 1) and batch[-1] not in (1, rows):
+            raise ValueError(
+                f"{name} has shape ({batch[-1]}, 1); one scale for each matrix of B is "
+                f"({batch[-1]}, 1, 1), and blocks that they share need a first dimension of 1"
+            )
 
 
 def check_groups(a: Tensor, b: Tensor, ends: Tensor) -> str:
@@ -144,7 +156,7 @@ def _with_gate(problem: Problem, tensors: Tensors) -> Problem:
     if (given := tensors.get("scale_gate")) is not None:
         scale = describe_scale("scale_gate", given, gate, problem.b.shape, batch)
     elif "scale_b" in tensors and tensors["scale_b"].shape[-2:-1] not in ((), (1,)):
-        raise ValueError("scale_b has a value for each row of B, so the gate needs scale_gate")
+        raise ValueError("scale_b has more than one value for B, so the gate needs scale_gate")
     if problem.k and bool(problem.b.block_scale) != bool(
         given is not None and scale and scale.is_blocked
     ):

@@ -1,6 +1,7 @@
 """What an epilogue gets in place of tensors: values that write down what is done to them."""
 
 from collections.abc import Callable
+from inspect import signature
 from numbers import Real
 from typing import Any
 
@@ -8,11 +9,14 @@ import torch
 
 from ..core.private_torch import runs_while_tracing
 from ..core.program import MAX_STEPS
-from .elementwise import FUNCTIONS
+from .elementwise import FUNCTIONS, IN_PLACE
+
+COMPARISONS = ("lt", "le", "eq", "ne")
 
 
 class Steps:
-    def __init__(self) -> None:
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype  # that they are computed in
         self.lines: list[str] = []
         self.places: dict[str, int] = {}
 
@@ -31,10 +35,11 @@ class Value:
 
     def __init__(self, steps: Steps, line: str, dtype: Any = None) -> None:
         self.steps, self.place = steps, steps.place(line)
-        self.dtype = torch.float32 if dtype is None else dtype
+        self.dtype = steps.dtype if dtype is None else dtype
 
     def step(self, operation: str, *others: Any, dtype: Any = None) -> "Value":
         places = [str(self.like(each).place) for each in (self, *others)]
+        dtype = torch.bool if operation in COMPARISONS else dtype
         return Value(self.steps, " ".join([operation, *places]), dtype)
 
     def like(self, other: Any) -> "Value":
@@ -44,7 +49,7 @@ class Value:
             raise TypeError("epilogue uses a tensor from outside; pass it in epilogue_args")
         if not isinstance(other, float | int | Real):
             raise TypeError(f"epilogue has a {type(other).__name__} where it needs a number")
-        return Value(self.steps, f"constant {float(other)!r}")
+        return Value(self.steps, f"constant {float(other)!r}", _type_of(other))
 
     @classmethod
     def __torch_function__(
@@ -70,6 +75,15 @@ class Value:
         raise TypeError("epilogue indexes a value; index the array before you pass it")
 
 
+def _type_of(constant: Any) -> torch.dtype | None:
+    return torch.bool if type(constant) is bool else None
+
+
+@runs_while_tracing
+def _parameters_of(name: str) -> tuple[str, ...]:
+    return (*signature(FUNCTIONS[name]).parameters, *["inplace"] * (name in IN_PLACE))
+
+
 @runs_while_tracing
 def _name_of(function: Callable) -> str:
     return function.__name__.removeprefix("special_").lstrip("_").removesuffix("__")
@@ -82,17 +96,22 @@ def _function(name: str) -> Callable[..., Value]:
 
 
 def _call(name: str, args: tuple, kwargs: dict) -> Value:
-    options = {key: value for key, value in kwargs.items() if key != "inplace"}
-    first, *others = args or (options.pop("input"),)
-    function = _function(name)
-    if "out" in options:
-        raise TypeError(f"epilogue calls `{name}` with out=; use its result")
+    function, options = _function(name), dict(kwargs)
+    first, *others = args or (options.pop("condition" if name == "where" else "input"),)
+    parameters = _parameters_of(name)[1:]
+    if len(others) > len(parameters):
+        raise TypeError(f"epilogue calls `{name}` with more arguments than it can fuse")
+    for key in options:
+        if key not in parameters:
+            raise TypeError(f"epilogue calls `{name}` with {key}=, which it cannot fuse")
+    is_positional = name in IN_PLACE and len(others) == len(parameters)
+    is_in_place = others.pop() if is_positional else options.pop("inplace", False)
     traced = [each for each in (first, *others, *options.values()) if isinstance(each, Value)]
     if not traced:
         raise TypeError(f"epilogue passes a list of values to `{name}`; pass them one by one")
     first = traced[0].like(first)
     result = function(first, *others, **options)
-    if kwargs.get("inplace"):
+    if is_in_place:
         first.place = result.place
     return result
 
@@ -114,9 +133,21 @@ def _in_place(name: str) -> Callable[..., Value]:
     return method
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"):
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+):
     setattr(Value, f"__{_name}__", _operator(_name))
     setattr(Value, f"__r{_name}__", _operator(_name, is_reflected=True))
     setattr(Value, f"__i{_name}__", _in_place(_name))
-for _name in ("neg", "pos", "abs", "invert", "xor", "lt", "le", "gt", "ge", "eq", "ne"):
+for _name in ("neg", "pos", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne"):
     setattr(Value, f"__{_name}__", _operator(_name))

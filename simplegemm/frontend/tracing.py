@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from dis import opmap
+from functools import partial
 from inspect import unwrap
 from numbers import Real
 from types import FunctionType
@@ -46,17 +48,19 @@ def separate(arguments: Any) -> tuple[list, list[float], list]:
     return arrays, numbers, kinds
 
 
-def program_of(epilogue: Any, kinds: list, activation: Any, is_gated: bool) -> str:
+def program_of(
+    epilogue: Any, kinds: list, activation: Any, is_gated: bool, is_fp64: bool = False
+) -> str:
     """The text of the program that applies the activation, the gate and then `epilogue`."""
     if activation is not None and not (isinstance(activation, str) and activation in ACTIVATIONS):
         raise ValueError(f"activation is {activation!r}; use None or one of {ACTIVATIONS}")
     if is_dynamo_compiling() or not (epilogue is None or _is_fixed(epilogue)):
-        return _trace(epilogue, kinds, activation, is_gated)
-    key = (epilogue and epilogue.__code__, activation, is_gated, *kinds)
+        return _trace(epilogue, kinds, activation, is_gated, is_fp64)
+    key = (epilogue and epilogue.__code__, activation, is_gated, is_fp64, *kinds)
     if (text := _remembered.get(key)) is None:
         if len(_remembered) >= MAX_REMEMBERED:
             _remembered.clear()
-        text = _remembered[key] = _trace(epilogue, kinds, activation, is_gated)
+        text = _remembered[key] = _trace(epilogue, kinds, activation, is_gated, is_fp64)
     return text
 
 
@@ -67,18 +71,22 @@ def _is_fixed(function: Any) -> bool:
     if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
         return False
     code, known = function.__code__, function.__globals__
+    if opmap["IMPORT_NAME"] in code.co_code[::2] or "globals" in code.co_names:
+        return False
     for name in code.co_names:
         if name in known and not any(known[name] is module for module in _FIXED_MODULES):
             return False
     return not any(type(each) is type(code) for each in code.co_consts)
 
 
-def _trace(epilogue: Callable | None, kinds: list, activation: str | None, is_gated: bool) -> str:
+def _trace(
+    epilogue: Callable | None, kinds: list, activation: str | None, is_gated: bool, is_fp64: bool
+) -> str:
     if epilogue is None and kinds:
         raise ValueError("epilogue_args is given but epilogue is None; pass the function too")
     if not (epilogue is None or callable(epilogue)):
         raise TypeError(f"epilogue is a {type(epilogue).__name__}; pass a function")
-    steps = Steps()
+    steps = Steps(torch.float64 if is_fp64 else torch.float32)
     x, options = Value(steps, "x"), {}
     gate = Value(steps, "gate") if is_gated else x
     if is_gated and _takes_gate(epilogue):
@@ -103,6 +111,8 @@ def _trace(epilogue: Callable | None, kinds: list, activation: str | None, is_ga
 
 
 def _takes_gate(epilogue: Any) -> bool:
+    if isinstance(epilogue, partial):
+        return "gate" not in epilogue.keywords and _takes_gate(epilogue.func)
     code = getattr(unwrap(epilogue) if not is_dynamo_compiling() else epilogue, "__code__", None)
     if code is None:
         return False

@@ -132,14 +132,17 @@ class Quantized:
             return stored
         return stored.index_select(-1, self.permutation.argsort())
 
-    def to(self, target: Any, *, non_blocking: bool = False) -> Self:
+    def to(self, device: Any = None, dtype: Any = None, *, non_blocking: bool = False) -> Self:
         """On another device, or for activations of another type, to which int4's scales round."""
-        if isinstance(target, torch.dtype):
-            scales = self.scales.to(target) if self.format == "int4" else self.scales
-            return replace(self, dtype=target, scales=scales).checked()
+        if isinstance(device, torch.dtype):
+            device, dtype = None, device
         tensors = self.tensors.items()
-        moved: dict = {name: each.to(target, non_blocking=non_blocking) for name, each in tensors}
-        return replace(self, **moved)
+        parts: dict = {name: each.to(device, non_blocking=non_blocking) for name, each in tensors}
+        if dtype is None:
+            return replace(self, **parts)
+        if self.format == "int4":
+            parts["scales"] = parts["scales"].to(dtype)
+        return replace(self, dtype=dtype, **parts).checked()
 
     def cuda(self) -> Self:
         return self.to("cuda")
@@ -156,7 +159,7 @@ class Quantized:
 
     @property
     def tensors(self) -> dict[str, Tensor]:
-        return {name: each for name in TENSORS if (each := getattr(self, name)) is not None}
+        return {name: getattr(self, name) for name in TENSORS if getattr(self, name) is not None}
 
     @property
     def device(self) -> torch.device:

@@ -40,6 +40,10 @@ def grouped_mm(
     check_groups(mat_a, mat_b, offs)
     if out_dtype is not None and not isinstance(out_dtype, torch.dtype):
         raise TypeError(f"out_dtype is {out_dtype!r}; pass a torch.dtype or None")
+    if mat_a.dtype != mat_b.dtype and not mat_a.dtype.itemsize == mat_b.dtype.itemsize == 1:
+        raise TypeError(f"mat_a is {mat_a.dtype} and mat_b is {mat_b.dtype}; they must be alike")
+    if mat_a.dtype.itemsize == 1 and out_dtype is None:
+        raise TypeError(f"mat_a is {mat_a.dtype}, which no result can be; pass out_dtype")
     if bias is None:
         return _product(mat_a, mat_b, offs, None, out_dtype)
     if not isinstance(bias, Tensor):
@@ -65,8 +69,8 @@ def check_groups(a: Tensor, b: Tensor, ends: Any) -> None:
         found = "None" if ends is None else f"a {type(ends).__name__}"
         found = f"{ends.ndim}-D and {ends.dtype}" if isinstance(ends, Tensor) else found
         raise TypeError(f"offs is {found}; pass a 1-D int32 tensor with the end of each group")
-    else:
-        count = ends.shape[0]
+    elif not (count := ends.shape[0]):
+        raise ValueError("offs is empty; it must hold the end of each group")
     for name, operand in (("mat_a", a), ("mat_b", b)):
         if operand.ndim == 3 and operand.shape[0] != count:
             raise ValueError(f"{name} has {operand.shape[0]} matrices, for {count} groups")

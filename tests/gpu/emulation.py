@@ -8,6 +8,7 @@ import pytest
 from ptx.faults import NotEmulatedError
 from ptx.gpu import emulate
 
+from simplegemm.benchmark.cases import Case
 from simplegemm.core.plans import Plan
 from simplegemm.torch_ops.routing import enabling
 
@@ -22,7 +23,9 @@ def start(config):
     stack, option = ExitStack(), config.option
     config.add_cleanup(stack.close)
     config.stash[GPU] = stack.enter_context(emulate(option.emulate, sms=option.emulate_sms))
-    stack.enter_context(pytest.MonkeyPatch.context()).setattr(enabling, "DISPATCH_KEY", "CPU")
+    patch = stack.enter_context(pytest.MonkeyPatch.context())
+    patch.setattr(enabling, "DISPATCH_KEY", "CPU")
+    patch.setattr(Case.operands, "__defaults__", ("cpu",))  # for its random numbers' generator
 
 
 @contextmanager

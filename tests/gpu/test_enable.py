@@ -30,11 +30,12 @@ def random(*shape, dtype=torch.bfloat16):
     return torch.randn(shape, device=DEVICE, dtype=dtype)
 
 
-def test_tf32_is_used_only_when_asked_for(monkeypatch):
+def test_tf32_is_used_only_when_asked_for(request):
     a, identity = torch.full((256, 256), 1 + 2**-12, device=DEVICE), torch.eye(256, device=DEVICE)
     with simplegemm.enable():
         assert torch.equal(a @ identity, a)
-        monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+        request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))
+        torch.backends.cuda.matmul.allow_tf32 = True
         assert torch.equal(a @ identity, torch.ones_like(a))
     assert ours() == 2
 

@@ -1,5 +1,7 @@
 """Gates, epilogues and groups on the reference path: tracing, checks and torch.compile."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -70,6 +72,8 @@ ONE_ARGUMENT = [
     lambda x: x.masked_fill((x < 0) | (x >= 2), 7).lerp(x.cos(), 0.25),
     lambda x: x.where(x > 0, x * x) + torch.where(x <= 1, 2.0, 3.0),
     lambda x: torch.max(x, x.sin()).addcmul(x, x, value=0.5),
+    lambda x: torch.where(condition=~x.isnan() ^ (x > 1) & True, input=x, other=x.cos()),
+    lambda x: F.elu(x, 0.5, False) + torch.logical_and(x, x.floor()),
     lambda x: np.float32(3) / x.half().float(),
 ]
 
@@ -80,6 +84,43 @@ def test_each_function_means_what_it_does_in_torch(function):
     x = x[:, None]
     fused = gemm(x, torch.ones(1, 1), epilogue=function)
     torch.testing.assert_close(fused, function(x.clone()).float(), equal_nan=True)
+
+
+MODULES = (
+    "ReLU SiLU ELU CELU SELU LeakyReLU ReLU6 Hardtanh Mish Softplus Hardshrink Softshrink GELU"
+)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_torchs_activations_mean_the_same_when_compiled(dynamic):
+    """torch.compile passes `inplace` by position, and may make their constants symbolic."""
+    modules = [getattr(torch.nn, name)() for name in MODULES.split()] + [torch.nn.Threshold(1, 2.0)]
+    x, one = torch.linspace(-7, 7, 57)[:, None], torch.ones(1, 1)
+
+    def each_of_them(x):
+        return [gemm(x, one, epilogue=module) for module in modules]
+
+    found = torch.compile(each_of_them, backend="eager", fullgraph=True, dynamic=dynamic)(x)
+    torch.testing.assert_close(found, [module(x) for module in modules])
+
+
+def test_with_fp64_operands_a_cast_to_their_type_loses_nothing():
+    x, one = normal(9, 1, dtype=torch.float64), torch.ones(1, 1, dtype=torch.float64)
+    for function in (
+        lambda x, r: x + r.to(x.dtype),
+        lambda x, r: (x + r.type_as(x)).to(r.dtype),
+        lambda x, r: (x + r).half().double(),
+    ):
+        found = gemm(x, one, epilogue=function, epilogue_args=(x / 3,))
+        torch.testing.assert_close(found, function(x, x / 3), rtol=0, atol=0)
+
+
+def test_a_partial_function_may_take_the_gate():
+    def function(x, *, gate, limit):
+        return x * gate.clamp(max=limit)
+
+    a = torch.full((1, 1), 2.0)
+    assert gemm(a, a, gate=a, epilogue=partial(function, limit=3)) == 12
 
 
 def test_every_name_is_torchs_own():
@@ -106,12 +147,19 @@ def test_functions_of_one_body_share_a_program_whatever_their_arguments():
 
 
 def test_a_changed_closure_global_or_attribute_is_never_stale(monkeypatch):
+    def importing(x):
+        from numpy import factor
+
+        return x * factor
+
     a, activation = torch.ones(1, 1), torch.nn.LeakyReLU()
     for value in (2.0, 3.0):
         monkeypatch.setitem(globals(), "GAIN", value)
         activation.negative_slope = value
         assert gemm(a, a, epilogue=lambda x: x * value) == value  # noqa: B023
         assert gemm(a, a, epilogue=lambda x: x * GAIN) == value
+        monkeypatch.setattr(np, "factor", value, raising=False)
+        assert gemm(a, a, epilogue=importing) == value
         assert gemm(a, a, epilogue=lambda x, by=value: x * by) == value
         assert gemm(-a, a, epilogue=activation) == -value
 
@@ -147,6 +195,13 @@ A, B, OUTSIDE = normal(4, 8), normal(6, 8), torch.ones(6)
         ({"epilogue": lambda x: x * OUTSIDE}, "pass it in epilogue_args"),
         ({"epilogue": lambda x: OUTSIDE * x}, "pass it in epilogue_args"),
         ({"epilogue": lambda x: x.to(torch.int64)}, "casts to torch.int64"),
+        ({"epilogue": lambda x, f: x * (f & 2), "epilogue_args": (OUTSIDE.int(),)}, "only bools"),
+        ({"epilogue": lambda x: ~x}, "`~` on a number"),
+        ({"epilogue": lambda x: x.div(2, rounding_mode="floor")}, "`div` with rounding_mode="),
+        ({"epilogue": lambda x: torch.neg(x, out=x)}, "`neg` with out="),
+        ({"epilogue": lambda x: x.round(1)}, "`round` with more arguments"),
+        ({"epilogue": lambda x: x.max(dim=1)}, "reduction"),
+        ({"B": normal(2, 6, 8), "scale_b": torch.ones(2, 1)}, r"is \(2, 1, 1\)"),
         ({"epilogue": lambda x: None}, "NoneType"),
         ({"epilogue": lambda x: (x,) * 5}, "returns 5 values"),
         ({"epilogue": endless}, "more than 256"),

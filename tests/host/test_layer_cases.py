@@ -33,6 +33,7 @@ CASES = [
     LayerCase(BF16, 9, 32, 64, weights="mxfp4", groups=3, gate=True, activation="silu"),
     LayerCase(E4M3, 16, 32, 64, scales="row", gate=True, activation="relu"),
     LayerCase(E4M3, 16, 32, 64, scales="tensor", gate=True, groups=2),
+    LayerCase(BF16, 5, 32, 256, weights="int4", zero_point=True, scale_dtype=FP16),
     LayerCase(E4M3, 16, 200, 300, scales="block"),
 ]
 
@@ -86,6 +87,8 @@ def test_every_shipped_row_has_a_plan_on_hopper():
         ("gate beta=1", "no batch, alpha or beta"),
         ("weights=int3", "int4"),
         ("group_size=64", "add weights"),
+        ("zero_point", "add weights"),
+        ("weights=int4 scale_dtype=int8", "use fp16, bf16 or fp32"),
         ("weights=int4 group_size=48", "group_size"),
         ("scales=block", "for fp8"),
         ("scales=blocks", "tensor, row, block"),
@@ -166,7 +169,7 @@ def test_a_fit_takes_no_layers(refusal, layers):
     assert "plain products" in refusal("tune", "--fit", "--suite", layers)
 
 
-@pytest.mark.parametrize("options", ["gate activation=silu", "groups=8", "weights=int4"])
+@pytest.mark.parametrize("options", ["gate activation=silu", "groups=8", "weights=int4 zero_point"])
 def test_precompile_covers_layers_of_other_sizes(command, gpu, options):
     common = ("--target", "sm_89", "--dtype", "fp16", "--layout", "kk")
     assert command("precompile", *common, "--options", options).status == 0

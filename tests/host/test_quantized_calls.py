@@ -142,3 +142,12 @@ def test_gemm_names_what_it_refuses():
     ]:
         with pytest.raises((TypeError, ValueError), match=words):
             gemm(*arguments, **options)
+
+
+def test_to_takes_a_tensors_keywords_and_an_expert_is_picked_in_a_compiled_graph():
+    experts = quantize(torch.randn(2, 16, 128).half(), "int4")
+    moved = experts.to(device="meta", dtype=torch.bfloat16)
+    assert (moved.device.type, moved.dtype, moved.scales.dtype) == ("meta", *[torch.bfloat16] * 2)
+    x = torch.randn(3, 128).half()
+    compiled = torch.compile(lambda x: gemm(x, experts[1]), backend="eager", fullgraph=True)
+    assert torch.equal(compiled(x), gemm(x, experts[1]))

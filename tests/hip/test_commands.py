@@ -10,15 +10,16 @@ import torch
 import simplegemm
 from simplegemm import cli, hip
 from simplegemm.benchmark.cases import Case
-from simplegemm.benchmark.check import check
+from simplegemm.benchmark.check import check, poison
 from simplegemm.configs import Gfx942
 from simplegemm.core import device, private_torch
-from simplegemm.core.dtypes import BF16, C128, E4M3FNUZ, E5M2FNUZ, FP64
+from simplegemm.core.dtypes import BF16, C64, C128, E4M3FNUZ, E5M2FNUZ, FP64
 from simplegemm.frontend import api
 from simplegemm.hip import library
+from simplegemm.torch_ops.routing import enabling
 
 from .harness import STREAM, span
-from .variants import DOUBLE, INTEGER, LARGE, SCALED
+from .variants import DOUBLE, EVERY_INSTANCE, INTEGER, LARGE, SCALED, random
 
 # As ROCm reports it: the L2 of one die, and no shared_memory_per_block_optin.
 MI300X = SimpleNamespace(
@@ -127,6 +128,27 @@ def test_the_benchmark_checks_then_times_with_the_last_level_cache_flushed(card,
 def test_the_benchmark_takes_every_kind_of_type(card, output_of, options):
     out = output_of(16, 16, 16, 1, *options.split())
     assert "instance='mid'" in out and "Relative error" in out and card.launched
+
+
+@pytest.mark.skipif(not EVERY_INSTANCE, reason="batch invariance needs libraries of its own")
+@pytest.mark.parametrize("dtype", [FP64, C64, C128, E4M3FNUZ], ids=str)
+def test_enable_takes_every_kind_of_type(card, monkeypatch, dtype):
+    monkeypatch.setattr(enabling, "DISPATCH_KEY", "CPU")
+    a, b = (torch.empty(m, 64, dtype=dtype.torch).copy_(random((m, 64), dtype)) for m in (24, 32))
+    c = torch.empty(24, 32, dtype=dtype.default_output.torch)
+    poison(c)
+    scales = {}
+    with simplegemm.enable(batch_invariant=True):
+        if dtype == E4M3FNUZ:
+            scales = {
+                f"scale_{x}": torch.empty(m, 1).uniform_(1, 2) for x, m in (("a", 24), ("b", 32))
+            }
+            torch._scaled_mm(a, b.T, scales["scale_a"], scales["scale_b"].T, out=c)
+        else:
+            torch.mm(a, b.T, out=c)
+    enabling.forget_routes()
+    assert card.launched
+    check(c, a, b, **scales)
 
 
 def test_bench_names_an_encoding_that_the_card_lacks(rocm_torch, output_of, tmp_path):

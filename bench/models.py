@@ -126,13 +126,15 @@ def seconds_of(step: Step) -> float:
 
 
 def race(steps: dict[str, Step], seconds: float) -> dict[str, list[float]]:
-    """Milliseconds of each step. The sides take turns in the order ABBA, for two rounds or more."""
+    """Milliseconds of each step. The sides take turns in the order ABBA, with two steps a turn."""
     samples: dict[str, list[float]] = {side: [] for side in SIDES}
     end = time.perf_counter() + seconds
     while time.perf_counter() < end or len(samples["stock"]) < 4:
         for side in (*SIDES, *reversed(SIDES)):
             with SIDES[side]():
-                samples[side].append(round(1000 * seconds_of(steps[side]), 3))
+                # Not the first: replacing PyTorch's kernels slows the step after it, on both sides.
+                times = [seconds_of(steps[side]) for _ in range(3)][1:]
+            samples[side] += [round(1000 * each, 3) for each in times]
     return samples
 
 

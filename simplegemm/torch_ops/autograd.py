@@ -1,11 +1,13 @@
 """`matmul` and `linear`: PyTorch's conventions, with both passes on our kernels."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 
 from ..core import dtypes
+from ..frontend.arrays import through_tensors
 from ..quantized import Quantized
 from .product import product
 from .quantized_product import quantized_product
@@ -16,13 +18,16 @@ ALL_PRECISIONS = (None, *dict.fromkeys(name for names in PRECISIONS.values() for
 TRANSPARENT_PACKAGES = ("torch._subclasses.", "torch.distributed.")
 
 
-def matmul(A: Tensor, B: Tensor, *, precision: str | None = None) -> Tensor:
+def matmul(A: Any, B: Any, *, precision: str | None = None) -> Any:
     """`A @ B`, as `torch.matmul`: B is K x N, batches broadcast, and either may be a vector.
 
+    They may be torch tensors, DLPack arrays or NumPy arrays, and the result is of A's kind.
     `precision` is `gemm`'s. It is ignored for a type that does not offer it.
     """
     if isinstance(A, fx.Proxy) or isinstance(B, fx.Proxy):
         return fx.Proxy.__torch_function__(matmul, (), (A, B), {"precision": precision})
+    if not (isinstance(A, Tensor) and isinstance(B, Tensor)):
+        return through_tensors(partial(matmul, precision=precision), A, B)
     check_operands(A=A, B=B)
     if has_own_product(A) or has_own_product(B):
         return torch.matmul(A, B)

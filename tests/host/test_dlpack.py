@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from simplegemm import gemm
+from simplegemm import gemm, matmul
 from simplegemm.core import private_torch
 from simplegemm.frontend import arrays, dlpack
 
@@ -48,6 +48,16 @@ def test_a_c_that_is_read_only_or_exported_as_a_copy_is_refused():
         with pytest.raises(ValueError, match="C is read-only"):
             gemm(ones(4, 8), ones(4, 8), c)
         assert (c.array == 1).all()
+
+
+@pytest.mark.parametrize(
+    "shapes", [((8,), (8,)), ((5, 8), (8,)), ((8,), (3, 8, 2)), ((2, 1, 5, 8), (3, 8, 2))]
+)
+def test_matmul_follows_numpy_for_any_library_s_arrays(shapes):
+    a, b = (np.arange(np.prod(shape), dtype=np.float32).reshape(shape) for shape in shapes)
+    for result in (matmul(a, b), matmul(a, Foreign(b))):
+        assert type(result) is type(a @ b)
+        np.testing.assert_array_equal(result, a @ b, strict=True)
 
 
 class OnSecondGpu:

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from .. import switched
 from ..autograd import autocast
-from ..fusion.experts import collect, sort_by_expert, spread
 from ..fusion.modules import Fused
+from ..fusion.slots import collect, sort_by_expert, spread
 from ..quantized_product import gated_product, quantized_product
 from .view import WeightView, refuse_to_write
 from .weight import QuantizedWeight

@@ -14,7 +14,6 @@ from torch.testing import assert_close
 
 import simplegemm
 from simplegemm import grouped_mm
-from simplegemm.torch_ops.routing import policy
 from simplegemm.torch_ops.routing.ledger import LEDGER
 
 FORMS = {"m": (2, 3), "n": (3, 2), "k": (2, 2), "batch": (3, 3)}  # by what the groups cut
@@ -99,22 +98,16 @@ class GroupedProducts:
         assert not found[1].any()
 
     @each_form
-    @pytest.mark.parametrize("is_on", [False, True])
-    def test_enable_takes_pytorchs_own_calls_only_if_switched_on(
-        self, device, form, is_on, monkeypatch
-    ):
-        monkeypatch.setattr(policy, "ROUTES_GROUPS", is_on)
+    def test_enable_takes_pytorchs_own_calls(self, device, form):
         given = operands(device, form, (8, 0, 16))
         expected = with_gradients(torch._grouped_mm, *given)
         for _ in ("first call", "repeated call"):
             with simplegemm.enable():
                 found = with_gradients(torch._grouped_mm, *given)
             assert_close(found, expected, rtol=0, atol=0, check_stride=True)
-            assert grouped_calls(None if is_on else policy.WHY_NOT_GROUPS) == 3
-            assert ("have not yet run on a GPU" in str(LEDGER)) != is_on
+            assert grouped_calls(None) == 3
 
-    def test_a_call_that_pytorch_refuses_ends_as_it_did(self, device, monkeypatch):
-        monkeypatch.setattr(policy, "ROUTES_GROUPS", True)
+    def test_a_call_that_pytorch_refuses_ends_as_it_did(self, device):
         a, b, offs = operands(device, "m", (8, 0, 16))
         for arguments in (
             (a, b),

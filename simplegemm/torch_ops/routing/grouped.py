@@ -1,4 +1,4 @@
-"""Stands in for PyTorch's `_grouped_mm`. `policy.ROUTES_GROUPS` says whether it takes any call."""
+"""Stands in for PyTorch's `_grouped_mm`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -36,7 +36,7 @@ def kernel_for(router: Router, stock: Any) -> Callable[..., Tensor]:
             with torch.no_grad():
                 gemm(*as_gemm(a, b, result := new_result(a, b, ends)), groups=ends, **options)
         else:
-            if router.batch_invariant and policy.ROUTES_GROUPS:
+            if router.batch_invariant:
                 refuse(stock, keys, (a, b, ends, bias, out_dtype), {}, tally)
             result = stock.call_boxed(keys, a, b, ends, bias, out_dtype)
         tally.calls += 1
@@ -57,7 +57,6 @@ def _route(
 ) -> tuple[dict, Tally]:
     """`gemm`'s options, and the tally, which has a reason if the call stays with PyTorch."""
     try:
-        require(policy.ROUTES_GROUPS, policy.WHY_NOT_GROUPS)
         _check(a, b, ends, bias, out_dtype)
         precision = router.precision_for(a.dtype, Terms())
         options: dict = {"precision": precision, "batch_invariant": router.batch_invariant}

@@ -6,10 +6,6 @@ from ...nvidia.planner import normalize, simplified, weighed
 from ...selection import direct, tables
 from ...selection.measured import is_measured
 
-# Set this once the grouped kernels have passed tests/gpu on a real card, and gained there.
-ROUTES_GROUPS = False
-WHY_NOT_GROUPS = "our grouped kernels have not yet run on a GPU"
-
 NARROW_SIZE = 64
 # With fewer, the GPU's time is too short to pay for the host's time of handing a call back.
 MANY_ROWS = 2**15

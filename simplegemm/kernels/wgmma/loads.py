@@ -91,6 +91,8 @@ def make_operands(
     sides = [(spec.a, a_shape, spec.k_major[0], a_layout, arguments.a_policy)]
     sides += [(spec.b, b_shape, spec.k_major[1], b_layout, arguments.b_policy)] * 2
     views = (arguments.a, arguments.b, *arguments.gate)
+    if spec.grouped_axis == "k":
+        views = tuple(_left_aligned(each, spec.a.size * Int64(arguments.k)) for each in views)
     matrices = [
         aligned_matrices(operand_type(dtype), view, shape, k_major)
         for view, (dtype, shape, k_major, _, _) in zip(views, sides, strict=False)
@@ -99,6 +101,13 @@ def make_operands(
         make_operand(each, view, *side[3:], multicasts)
         for each, view, side in zip(matrices, views, sides, strict=False)
     )
+
+
+def _left_aligned(view: View, bytes_of_k: Int64) -> View:
+    """For batch coordinates (begin, group). A right-aligned view starts outside its matrix, and
+    TMA's loads can fault on such an address.
+    """
+    return view._replace(address=view.address + bytes_of_k * view.strides.batch0)
 
 
 def stages_of(sA: cute.Tensor, sB: cute.Tensor, is_gated: bool) -> tuple:
@@ -125,7 +134,12 @@ def partition_all(
         top + batch[0] - operand.rows if own == axis else top
         for own, top, operand in zip("mnn", (*tops, tops[1]), operands, strict=False)
     ]
-    load = partial(partition_loads, batch=batch, first_k=origin[2])
+    first_k = origin[2]
+    if axis == "k":  # The first step begins before the group, where TMA fills in zeros.
+        length, depth = operands[0].coordinates.shape[1] - first_k, cute.size(stages[0], [1])
+        first_k = length - depth * cutlass.max(ceil_div(length, depth), 1)
+        batch = (batch[0] - length, batch[1])
+    load = partial(partition_loads, batch=batch, first_k=first_k)
     return tuple(map(load, operands, stages, rows))
 
 

@@ -7,6 +7,7 @@ struct Transfer {
   std::vector<Run> runs;
   Type type;
   bool rounds_to_tf32 = false;
+  Word base = 0;
 };
 
 // `global` is an address, which comes with a size, or a tensor map with coordinates.
@@ -27,13 +28,15 @@ static Transfer describe(Warp& warp, int lane, const Operand& global, int size, 
          map.rank);
   int corner[TensorMap::MAX_RANK];
   for (int i = 0; i < map.rank; i++) corner[i] = int(warp[global[i + 1]][lane]);
-  return {map.runs(corner, offset), map.type, map.rounds_to_tf32};
+  return {map.runs(corner, offset), map.type, map.rounds_to_tf32, map.address};
 }
 
 static std::vector<Piece> read_global(Warp& warp, const Transfer& transfer) {
   static const Type tf32 = type_named("tf32");
   std::vector<Piece> pieces;
   pieces.reserve(transfer.runs.size());
+  // A load can fault on a tensor map's base, even if no element that it asks for lies there.
+  if (transfer.base) warp.reach_global(transfer.base, 1, READ);
   for (const Run& run : transfer.runs) {
     Piece piece{run.offset, CHUNK};
     if (run.valid) memcpy(piece.bytes, warp.reach_global(run.address, run.valid, READ), run.valid);

@@ -92,6 +92,7 @@ def test_training_takes_less_memory_than_stock():
         inputs = inputs_for(module, 4096)
         for _ in ("which allocates cuBLAS's workspace", "measured"):
             torch.cuda.reset_peak_memory_stats()
+            before = torch.cuda.memory_allocated()
             step(torch.nn.Sequential(*[module] * 4), inputs)
-        peaks.append(torch.cuda.max_memory_allocated())
+        peaks.append(torch.cuda.max_memory_allocated() - before)
     assert peaks[0] < 0.8 * peaks[1]

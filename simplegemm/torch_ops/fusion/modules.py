@@ -62,7 +62,7 @@ class FusedMlp(Fused):
             is_plain = len(given) == 1 and _is_plain_call(given[0])
             hidden = up.gated_by(gate, given[0], activation_of(self)) if is_plain else None
             return None if hidden is None else down(hidden)
-        if hasattr(type(gate), "gated_by") or hasattr(type(down), "gated_by"):
+        if any(hasattr(type(each), "gated_by") for each in (gate, down) if each is not None):
             return None
         weights: tuple = (down.weight, up.weight, None if gate is None else gate.weight)
         biases = (down.bias, up.bias, None if gate is None else gate.bias)

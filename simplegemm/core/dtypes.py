@@ -83,8 +83,8 @@ FP32 = DType("fp32", torch.float32, "Float32", 2**-24, ("fp32",), "fp32", _FP32_
 FP64 = DType("fp64", torch.float64, "Float64", 2**-53, ("fp64",), "fp64", ("ieee", "ozaki"))
 C64 = DType("c64", torch.complex64, "Float32", 2**-24, ("c64",), "fp32", _FP32_PRECISIONS)
 C128 = DType("c128", torch.complex128, "Float64", 2**-53, ("c128",), "fp64", ("ieee", "ozaki"))
-# A byte of a quantized weight: a zero point, or the exponent that is an MXFP4 group's scale.
-UINT8 = DType("uint8", torch.uint8, "Uint8", 0)
+# A quantized weight's zero point, the exponent that is an MXFP4 group's scale, or an Ozaki residue.
+UINT8 = DType("uint8", torch.uint8, "Uint8", 0, (), "int32")
 
 OCP_FP8, FNUZ_FP8 = (E4M3, E5M2), (E4M3FNUZ, E5M2FNUZ)
 FP8 = OCP_FP8 + FNUZ_FP8  # the only types that A and B may mix

@@ -13,7 +13,7 @@ from cutlass import Float32, Int32, cute
 from cutlass.cute.nvgpu import CopyUniversalOp, warp
 
 from ...configs.atom import Atom
-from ...core.dtypes import BF16, E4M3, E5M2, FP16, FP32, FP64, INT8, INT32, DType
+from ...core.dtypes import BF16, E4M3, E5M2, FP16, FP32, FP64, INT8, INT32, UINT8, DType
 from .loads import in_stage
 
 PTX_INPUTS = {
@@ -22,6 +22,7 @@ PTX_INPUTS = {
     E4M3: "e4m3",
     E5M2: "e5m2",
     INT8: "s8",
+    UINT8: "u8",
     FP32: "tf32",
     FP64: "f64",
 }

@@ -4,7 +4,7 @@ import cutlass
 from cutlass import cute
 from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 
-from ...core.dtypes import FP32, INT8, DType, Precision, promotes
+from ...core.dtypes import FP8, FP32, DType, Precision, promotes
 from ..common import numeric
 
 SLICE_BYTES = 32
@@ -30,7 +30,7 @@ def make_mma(types: tuple[DType, DType], tile_n: int, k_major: tuple[bool, bool]
     majors = (OperandMajorMode.K if is_k else OperandMajorMode.MN for is_k in k_major)
     rest = (numeric(dtype.sum_type), shape, warpgroup.OperandSource.SMEM, *majors)
     if dtype.size == 1:
-        op = warpgroup.MmaI8Op if dtype == INT8 else warpgroup.MmaF8Op
+        op = warpgroup.MmaF8Op if dtype in FP8 else warpgroup.MmaI8Op
         return cute.make_tiled_mma(op(a, b, *rest))
     op = WarpgroupTf32Op if dtype == FP32 else warpgroup.MmaF16BF16Op
     return cute.make_tiled_mma(op(a, *rest))

@@ -15,12 +15,12 @@ import math
 
 MODULI = (256, 255, 253, 251, 247, 241, 239, 233, 229, 227, 223, 217, 211, 199, 197)
 PRODUCT = math.prod(MODULI)  # 2^117.8
-# Each is 1 modulo its own modulus, and 0 modulo the others.
-WEIGHTS = tuple(PRODUCT // each * pow(PRODUCT // each, -1, each) for each in MODULI)
+# x is congruent to the sum of (x * inverse % modulus) * (PRODUCT // modulus) over the moduli.
+INVERSES = tuple(pow(PRODUCT // each, -1, each) for each in MODULI)
 
 # Of a scaled row. By Cauchy-Schwarz no sum then comes near PRODUCT / 2, where it would wrap.
 MAX_SQUARED_NORM = 0.49 * PRODUCT
-MAX_K = 2**15  # of one int8 product, whose sums then stay within 2^29
+MAX_K = 2**15  # of one int8 product, whose sums then stay under 2^31
 # Of a row as given. No scale or product can then overflow or be subnormal.
 SQUARED_NORM_RANGE = (2.0**-900, 2.0**900)
 

@@ -39,8 +39,9 @@ def count(made, kind):
 
 
 @given(st.integers(-ozaki.PRODUCT // 2, ozaki.PRODUCT // 2))
-def test_the_weights_rebuild_a_number_from_its_residues(x):
-    total = sum(x % each * weight for each, weight in zip(ozaki.MODULI, ozaki.WEIGHTS, strict=True))
+def test_the_inverses_rebuild_a_number_from_its_residues(x):
+    pairs = zip(ozaki.MODULI, ozaki.INVERSES, strict=True)
+    total = sum(x * inverse % each * (ozaki.PRODUCT // each) for each, inverse in pairs)
     assert (total - x) % ozaki.PRODUCT == 0
 
 

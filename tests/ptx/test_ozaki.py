@@ -38,5 +38,4 @@ def test_emulation_is_exact_and_wide_rows_run_natively(hopper):
 def test_the_assembler_keeps_each_residues_own_quotient():
     """It once merged their multiplications, which an emulator of PTX cannot see."""
     code, residues = machine_code(ResiduesSpec(), "sm_90a"), RESIDUES_PER_THREAD * (len(MODULI) - 1)
-    assert code.count("FFMA") == residues and code.spilled_bytes == 0
-    assert code.count("FMUL") >= residues - RESIDUES_PER_THREAD  # 255's is fused
+    assert code.count("FMUL.RM") == residues and code.spilled_bytes == 0

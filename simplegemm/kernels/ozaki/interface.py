@@ -18,10 +18,13 @@ SPREAD_FRACTION_BITS = 12
 @dataclass(frozen=True)
 class ResiduesSpec:
     turing: bool = False
+    streams: bool = True  # which loses where several warps share a line, as in a column
     kernel_class = "ozaki.residues.ResiduesKernel"
 
 
+@dataclass(frozen=True)
 class RebuildSpec(FinishSpec):
+    has_terms: bool = True  # besides alpha and beta
     kernel_class = "ozaki.rebuild.RebuildKernel"
 
 
@@ -60,8 +63,7 @@ class ResiduesArguments(NamedTuple):
     residues: View  # batch0 steps from one modulus to the next, and batch1 through the batch
     facts: RowFacts
     lanes_log2: int  # threads that share a row
-    lane_shift: int  # where a thread's index has its lane's bits
-    row_shift: int  # ... and its row's
+    lane_shift: int  # where a thread's index has its lane's bits. The others are its row's.
     down: Divisor  # blocks for one matrix
     blocks: int
 

@@ -1,16 +1,21 @@
 """The int8 kernels, with an epilogue that reduces each sum to a byte.
 
-The first batch index says which modulus a matrix belongs to. Each run of 16 columns is stored
-as the tensor cores leave it: word t has columns 2t, 2t + 1, 2t + 8 and 2t + 9.
+The first batch index says which modulus a matrix belongs to. Each sum is also multiplied by that
+modulus's entry of INVERSES, which costs nothing here. Each run of 16 columns is stored as the
+tensor cores leave it: word t has columns 2t, 2t + 1, 2t + 8 and 2t + 9.
+
+The residues are unsigned. Tensor cores draw less power on those, and so run a little faster.
 """
 
 from copy import copy
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import cutlass
-from cutlass import Int8, Int16, Int32, cute
+from cutlass import Float32, Int8, Int16, Int32, cute
 
-from ...core.ozaki import MODULI
+from ...core.dtypes import UINT8
+from ...core.ozaki import INVERSES, MODULI
 from ..common import element, pointer, vector_at
 from ..epilogue import EpilogueParams
 from ..interface import GemmSpec
@@ -18,37 +23,32 @@ from ..mma.kernel import MmaKernel
 from ..wgmma.loads import swizzled_layout
 from ..wgmma.persistent import PersistentKernel
 from ..wgmma.store import ChunkStore, Corner
-from .instructions import low_bytes
-
-RECIPROCAL_BITS = 38
+from .instructions import Modulus, dp4a, low_bytes, place_values, remainder
 
 
-class Modulus(NamedTuple):
-    negated: Int32
-    reciprocal: Int32  # rounded up
+class Reduction(NamedTuple):
+    weights: Int32  # of a sum's bytes
+    modulus: Modulus
 
 
-def modulus_of(index: Int32) -> Modulus:
-    negated = reciprocal = Int32(0)
-    for place, each in enumerate(MODULI):
-        negated = cutlass.select_(index == place, -each, negated)
-        reciprocal = cutlass.select_(index == place, -(-(2**RECIPROCAL_BITS) // each), reciprocal)
-    return Modulus(Int32(negated), Int32(reciprocal))
+def reduction_of(index: Int32) -> Reduction:
+    weights, reciprocal, complement = Int32(0), Float32(0), Float32(0)
+    for place, (each, inverse) in enumerate(zip(MODULI, INVERSES, strict=True)):
+        is_it, own = index == place, Modulus.of(each)
+        weights = Int32(cutlass.select_(is_it, place_values(inverse, each), weights))
+        reciprocal = Float32(cutlass.select_(is_it, own.reciprocal, reciprocal))
+        complement = Float32(cutlass.select_(is_it, own.complement, complement))
+    return Reduction(weights, Modulus(reciprocal, complement))
 
 
-def reduced(total: Int32, modulus: Modulus) -> Int32:
-    """For a sum within 2^30. A negative multiple of an odd modulus gives the modulus, not 0."""
-    quotient = cute.arch.mul_hi(total, modulus.reciprocal) >> RECIPROCAL_BITS - 32
-    return total + quotient * modulus.negated
-
-
-def reduced_word(sums: list[Int32], modulus: Modulus) -> Int32:
-    return low_bytes([reduced(each, modulus) for each in sums])
+def reduced_word(sums: list[Int32], reduction: Reduction) -> Int32:
+    weights, modulus = reduction
+    return low_bytes([remainder(dp4a(each, weights, 0), modulus) for each in sums])
 
 
 class ModularChunkStore(ChunkStore):
     def load_vectors(self, epilogue: EpilogueParams, corner: Corner) -> Any:
-        return modulus_of(corner.batch[0])
+        return reduction_of(corner.batch[0])
 
     def convert(
         self,
@@ -78,10 +78,15 @@ class ModularChunkStore(ChunkStore):
 class ModularPersistentKernel(PersistentKernel):
     def __init__(self, spec: GemmSpec, capability: tuple[int, int]) -> None:
         super().__init__(spec, capability)
+        self.spec = replace(spec, a=UINT8, b=UINT8)
         self.chunks = ModularChunkStore(spec.config, spec)
 
 
 class ModularMmaKernel(MmaKernel):
+    def __init__(self, spec: GemmSpec, capability: tuple[int, int]) -> None:
+        super().__init__(spec, capability)
+        self.spec = replace(spec, a=UINT8, b=UINT8)
+
     @cute.jit
     def store_sums(
         self,
@@ -93,12 +98,12 @@ class ModularMmaKernel(MmaKernel):
         gate_run: cutlass.Constexpr,
     ) -> None:
         """`acc` is (2, cells down, cells across). Words go straight to memory."""
-        lane, modulus, shape = cute.arch.lane_idx(), modulus_of(batch[0]), epilogue.shape
+        lane, reduction, shape = cute.arch.lane_idx(), reduction_of(batch[0]), epilogue.shape
         for down in cutlass.range_constexpr(cute.size(acc, [1])):
             row, left = corner[0] + 8 * down + (lane >> 2), corner[1] + 4 * (lane & 3)
             start = element(Int8, epilogue.arguments.c, row, left, batch).toint()
             for across in cutlass.range_constexpr(0, cute.size(acc, [2]), 2):
                 sums = [acc[i % 2, down, across + i // 2] for i in range(4)]
-                word = reduced_word(sums, modulus)
+                word = reduced_word(sums, reduction)
                 if (row < shape.rows) & (left + 8 * across < shape.columns):
                     vector_at(pointer(Int32, start + 8 * across), 1)[0] = word

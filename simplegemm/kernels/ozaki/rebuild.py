@@ -1,23 +1,24 @@
 """Rebuilds each sum from its residues by the Chinese remainder theorem, and applies the epilogue.
 
-It works in 16-bit limbs on the integer units, so the sum is exact, and the few fp64 units of a
-GeForce card have little to do.
+It works on the integer units, so the sum is exact, and the few fp64 units of a GeForce card have
+little to do.
 """
+
+import math
 
 import cutlass
 from cutlass import Float64, Int8, Int32, Int64, Uint64, cute
 
-from ...core.ozaki import MODULI, PRODUCT, WEIGHTS
+from ...core.ozaki import MODULI, PRODUCT
 from ..base import Kernel
 from ..common import divide, element, pointer, vector_at
-from ..epilogue import finish_run, make_epilogue
-from ..records import View
+from ..epilogue import EpilogueParams, finish_run, make_epilogue
+from ..records import EpilogueArguments, Vector, View
 from .guard import fact, is_refused
-from .instructions import dp2a, power_of_two
+from .instructions import add_product, dp2a, power_of_two
 from .interface import GUARD_TILE, REBUILT_ROWS, THREADS, RebuildArguments, RebuildSpec
 
 COLUMNS = (0, 1, 8, 9)  # whose residues share a word: see `modular`
-LIMBS = 8
 WARPS = THREADS // 32
 
 
@@ -26,14 +27,20 @@ class RebuildKernel(Kernel):
 
     def __init__(self, spec: RebuildSpec, capability: tuple[int, int]) -> None:
         super().__init__(spec, capability)
-        self.launch_options |= {"min_blocks_per_mp": 2, "preferred_smem_carveout": 10}
+        self.launch_options |= {
+            "min_blocks_per_mp": 2 if spec.has_terms else 3,
+            "preferred_smem_carveout": 10,
+        }
+
+    def epilogue_of(self, given: EpilogueArguments) -> EpilogueParams:
+        if not self.spec.has_terms:  # their code would take half of the registers
+            vectors = tuple(Vector(view, 0) for view, _ in given.vectors)
+            given = given._replace(activation=0, vectors=vectors)
+        return make_epilogue(self.spec.c, given, self.spec.fusion)
 
     @cute.kernel
     def kernel(self, arguments: RebuildArguments) -> None:
-        epilogue, guard = (
-            make_epilogue(self.spec.c, arguments.epilogue, self.spec.fusion),
-            arguments.guard,
-        )
+        epilogue, guard = self.epilogue_of(arguments.epilogue), arguments.guard
         shape, (warp, lane) = epilogue.shape, divide(cute.arch.thread_idx()[0], 32)
         rest, across = divide(cute.arch.block_idx()[0], arguments.across)
         matrix, down = divide(rest, arguments.down)
@@ -71,31 +78,34 @@ def load_words(
 
 
 def rebuilt(words: list[Int32], byte: int) -> Float64:
-    """The integer nearest zero whose residues are in this byte of each word."""
-    limbs = [Int32(0)] * LIMBS
-    for plane in range(0, len(MODULI), 2):
-        # The bytes of two planes, interleaved. An odd plane out is paired with a weight of 0.
-        both, weights = words[plane : plane + 2], WEIGHTS[plane : plane + 2]
-        pairs = Int32(cute.arch.prmt(both[0], both[-1], 0x7362 if byte // 2 else 0x5140))
-        for i in range(LIMBS):
-            limbs[i] = dp2a(pairs, byte % 2, [_limb(each, i) for each in weights], limbs[i])
+    """The integer nearest zero that this byte of each word stands for: see `INVERSES`."""
+    # Three moduli at a time act as one of 24 bits. The limbs are 32 bits apart, and overlap.
+    limbs = [Int64(0)] * 3
+    for plane in range(0, len(MODULI), 3):
+        moduli = MODULI[plane : plane + 3]
+        joint = joint_residue(words[plane : plane + 3], moduli, byte)
+        limbs = with_product(limbs, joint, PRODUCT // math.prod(moduli))
 
-    # The sum lies within 0.49 PRODUCT of a multiple of it, so the top two limbs tell which.
-    top = (limbs[-1] << 12) + (limbs[-2] >> 4)  # in units of 2^100
-    multiple = cute.arch.mul_hi(top, Int32(2 ** (100 + 32 + 12) // PRODUCT)) + 2**11 >> 12
-    carry = Int32(0)
-    for i in range(LIMBS):
-        limbs[i] += carry - multiple * _limb(PRODUCT, i)
-        carry = limbs[i] >> 16
-    high, low = _joined(limbs[4:]), Uint64(_joined(limbs[:4]))
+    # The sum lies within 0.49 PRODUCT of a multiple of it, so the top word tells which.
+    top = Int32(limbs[2] >> 32)  # in units of 2^96
+    multiple = cute.arch.mul_hi(top, Int32(2 ** (96 + 32 + 12) // PRODUCT)) + 2**11 >> 12
+    # Adding that multiple of -PRODUCT takes its three low words, and then its signed top one.
+    first, second, third = with_product(limbs, multiple, -PRODUCT)
+    second += first >> 32
+    high = third + (second >> 32) + (Int64(multiple * (-PRODUCT >> 96)) << 32)
+    low = Uint64(second << 32 | first & 0xFFFFFFFF)
     return cute.math.fma(Float64(high), Float64(2.0**64), Float64(low))  # `high` has 53 bits
 
 
-def _limb(number: int, index: int) -> int:
-    return number >> 16 * index & 0xFFFF
+def joint_residue(words: list[Int32], moduli: tuple[int, ...], byte: int) -> Int32:
+    """The sum of three residues, each times the other two moduli."""
+    *weights, last = (math.prod(moduli) // each for each in moduli)
+    interleaved = Int32(cute.arch.prmt(words[0], words[1], 0x7362 if byte // 2 else 0x5140))
+    of_two = dp2a(interleaved, byte % 2, weights, 0)
+    return dp2a(words[2], byte // 2, (0, last) if byte % 2 else (last, 0), of_two)
 
 
-def _joined(limbs: list[Int32]) -> Int64:
-    """The low 16 bits of each of four."""
-    low, high = (Int32(cute.arch.prmt(limbs[i], limbs[i + 1], 0x5410)) for i in (0, 2))
-    return Int64(high) << 32 | Int64(low) & 0xFFFFFFFF
+def with_product(limbs: list[Int64], factor: Int32, number: int) -> list[Int64]:
+    return [
+        add_product(limb, factor, number >> 32 * i & 0xFFFFFFFF) for i, limb in enumerate(limbs)
+    ]

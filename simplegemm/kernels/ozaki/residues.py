@@ -1,6 +1,8 @@
-"""Scales fp64 rows to integers, and writes those modulo each modulus as an int8 matrix.
+"""Scales fp64 rows to integers, and writes those modulo each modulus as a matrix of bytes.
 
-A block reads its rows twice: for their norms, then (from L2, if they fit) for their residues.
+A block reads its rows twice: for their norms, then for their residues. The second read goes
+backwards, to start on what is likeliest to be still in L2.
+
 Each thread reads every 16th element of a group of K, and writes its residues side by side. Both
 operands are shuffled alike, so the product is the same.
 """
@@ -8,7 +10,7 @@ operands are shuffled alike, so the product is the same.
 import struct
 
 import cutlass
-from cutlass import Float32, Float64, Int8, Int32, Int64, cute
+from cutlass import Float64, Int8, Int32, Int64, cute
 
 from ...core.ozaki import MAX_BITS_BELOW, MAX_SQUARED_NORM, MODULI, SQUARED_NORM_RANGE
 from ..base import Kernel
@@ -16,11 +18,14 @@ from ..common import divide, element, pointer, vector_at
 from .instructions import (
     FP64_BIAS,
     HIGH_FRACTION_BITS,
+    Modulus,
     dp4a,
     high_word,
     low_bytes,
     nearest_integer,
+    place_values,
     power_of_two,
+    remainder,
 )
 from .interface import (
     K_GROUP,
@@ -45,6 +50,8 @@ class ResiduesKernel(Kernel):
         super().__init__(spec, capability)
         self.launch_options |= {"min_blocks_per_mp": 4, "preferred_smem_carveout": 10}
         self.launch_options["smem"] = self.shared_bytes
+        # The second pass streams, so that L2 keeps the rows that wait for theirs.
+        self.cache_operator = "cs" if spec.streams else None
 
     @cute.kernel
     def kernel(self, arguments: ResiduesArguments) -> None:
@@ -53,7 +60,8 @@ class ResiduesKernel(Kernel):
         lane_bits = (lanes - 1) << arguments.lane_shift
         lane = (thread & lane_bits) >> arguments.lane_shift
         matrix, block = divide(cute.arch.block_idx()[0], arguments.down)
-        row = block * height + ((thread & ~lane_bits) >> arguments.row_shift)
+        below_lane = (Int32(1) << arguments.lane_shift) - 1
+        row = block * height + (thread & below_lane | thread >> arguments.lanes_log2 & ~below_lane)
         source = element(Float64, arguments.source, row, 0, (matrix, 0))
         target = element(Int8, arguments.residues, row, 0, (0, matrix))
         padded_k = (k + K_GROUP - 1) & -K_GROUP
@@ -79,14 +87,16 @@ class ResiduesKernel(Kernel):
         level = (high_word(squares) - high_word(Float64(k)) >> 1) + (
             FP64_BIAS << HIGH_FRACTION_BITS
         )
-        spread = Int32(0)
-        for place in cutlass.range(begin, end, step, unroll=1):
-            load(source, arguments, place, values)
+        spread, last = Int32(0), begin + (end - 1 - begin & -step)
+        for behind in cutlass.range(0, end - begin, step, unroll=1):
+            place = last - behind
+            load(source, arguments, place, values, self.cache_operator)
             for i in cutlass.range_constexpr(RESIDUES_PER_THREAD):
                 below = level - high_word(values[i]) >> HIGH_FRACTION_BITS - SPREAD_FRACTION_BITS
                 spread += cutlass.min(cutlass.max(below, 0), MAX_SHORTFALL)
             scaled = values.load() * power_of_two(-exponent)
-            store_residues(scaled, target + place, arguments.residues.strides.batch0)
+            plane_stride = arguments.residues.strides.batch0
+            store_residues(scaled, target + place, plane_stride, self.cache_operator)
         spread = sum_over_lanes(spread, lane_bits, cute.recast_ptr(shared + THREADS, dtype=Int32))
 
         if (lane == 0) & (row < rows):
@@ -100,7 +110,11 @@ class ResiduesKernel(Kernel):
 
 @cute.jit
 def load(
-    row: cute.Pointer, arguments: ResiduesArguments, place: Int32, values: cute.Tensor
+    row: cute.Pointer,
+    arguments: ResiduesArguments,
+    place: Int32,
+    values: cute.Tensor,
+    cache_operator: cutlass.Constexpr[str | None] = None,
 ) -> None:
     """The elements whose residues go to `place`, with zeros past the end of K."""
     first = (place & -K_GROUP) + divide(place & K_GROUP - 1, RESIDUES_PER_THREAD)[0]
@@ -109,7 +123,9 @@ def load(
     values.fill(0.0)
     for i in cutlass.range_constexpr(RESIDUES_PER_THREAD):
         if left > i * GROUP_LANES:
-            values[i] = vector_at(start + stride * (i * GROUP_LANES), 1)[0]
+            values[i] = cute.arch.load(
+                start + stride * (i * GROUP_LANES), Float64, cop=cache_operator
+            )
 
 
 @cute.jit
@@ -131,26 +147,25 @@ def sum_over_lanes(
     return total
 
 
-def store_residues(scaled: cute.TensorSSA, start: cute.Pointer, plane_stride: Int64) -> None:
+def store_residues(
+    scaled: cute.TensorSSA, start: cute.Pointer, plane_stride: Int64, cache_operator: str | None
+) -> None:
     integers = [nearest_integer(scaled[i]) for i in range(RESIDUES_PER_THREAD)]
     words = cute.make_rmem_tensor(RESIDUES_PER_THREAD // 4, Int32)
     for modulus in MODULI:
         residues = [residue(each, modulus) for each in integers]
         for i in range(cute.size(words)):
             words[i] = low_bytes(residues[4 * i : 4 * i + 4])
-        vector_at(pointer(Int32, start.toint()), cute.size(words)).store(words.load())
+        both = cute.recast_tensor(words, Int64)[0]
+        cute.arch.store(pointer(Int64, start.toint()), both, cop=cache_operator)
         start += plane_stride
 
 
 def residue(x: Int64, modulus: int) -> Int32:
-    """Its low byte is the int8 nearest zero that is congruent to x. Four instructions."""
+    """In the low byte. It takes four instructions."""
     if modulus == 256:
         return Int32(x)
-    # Each byte of the unsigned x + 2^63 counts for its place value, modulo the modulus.
-    weights = [pow(256, place, modulus) for place in range(8)]
-    small = dp4a(Int32(x), weights[:4], -(2**63) % modulus)
-    small = dp4a(Int32(x >> 32) ^ -(2**31), weights[4:], small)
-    # An integer under 2^23 has the bits of a subnormal fp32, so this product rounds to an integer.
-    # The last step stays in fp32 too: ptxas would merge an integer multiplication with this one.
-    quotient = small.bitcast(Float32) * Float32(1 / modulus)
-    return cute.math.fma(quotient, Float32(256 - modulus), small.bitcast(Float32)).bitcast(Int32)
+    # The bytes are those of x + 2^63, which is never negative.
+    small = dp4a(Int32(x), place_values(1, modulus), -(2**63) % modulus)
+    small = dp4a(Int32(x >> 32) ^ -(2**31), place_values(2**32, modulus), small)
+    return remainder(small, Modulus.of(modulus))

@@ -26,7 +26,7 @@ from ..launch import Context, Launch, Rest
 from . import repack
 
 ELEMENTS_PER_THREAD = 16  # of a row, so that the rows in flight stay in L2 for their second read
-BLOCKS_PER_SM = 4
+BLOCKS_PER_SM = 2  # that keep the memory busy
 
 
 class Panel(NamedTuple):
@@ -123,11 +123,12 @@ def _residues_launch(
     if source.is_row_major:  # neighbouring threads read along K
         lanes = max(shape.columns // ELEMENTS_PER_THREAD, K_GROUP // interface.RESIDUES_PER_THREAD)
         lanes_log2 = min(lanes, THREADS).bit_length() - 1
-        shifts = 0, lanes_log2
+        lane_shift = 0
     else:  # ... or across 8 rows, or 4 if that would leave SMs idle
         is_tall = shape.batch0 * shape.rows >= 7 * BLOCKS_PER_SM * context.device.sms
         rows_log2 = 3 if is_tall else 2
-        lanes_log2, shifts = THREADS.bit_length() - 1 - rows_log2, (rows_log2, 0)
+        lanes_log2 = THREADS.bit_length() - 1 - rows_log2
+        lane_shift = 1  # a warp has two of the rows, and writes whole lines
     down = ceil_div(shape.rows, THREADS >> lanes_log2)
     arguments = interface.ResiduesArguments(
         shape,
@@ -135,12 +136,12 @@ def _residues_launch(
         View.of(panel.residues),
         panel.facts,
         lanes_log2,
-        *shifts,
+        lane_shift,
         down=Divisor.of(down),
         blocks=down * shape.batch0,
     )
     description = f"scale {shape.rows} rows of {source.buffer} and take {len(MODULI)} residues"
-    spec = interface.ResiduesSpec(context.config.turing)
+    spec = interface.ResiduesSpec(context.config.turing, streams=source.is_row_major)
     return Launch(description, spec, context.device.target, arguments)
 
 
@@ -167,7 +168,10 @@ def _multiply(
         Divisor.of(down),
         blocks=across * down * block.batch_count,
     )
-    spec = interface.RebuildSpec(block.a.dtype, block.c.dtype, context.config.turing, block.fusion)
+    has_terms = bool(block.vectors or block.activation or block.fusion)
+    spec = interface.RebuildSpec(
+        block.a.dtype, block.c.dtype, context.config.turing, block.fusion, has_terms
+    )
     yield Launch("rebuild C from its residues", spec, context.device.target, arguments)
 
     yield replace(

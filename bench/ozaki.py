@@ -1,8 +1,9 @@
 """The errors and the speed of precision="ozaki", beside native fp64.
 
 python bench/ozaki.py errors --json bench/ozaki_errors.json [--emulate sm_90a]
-python bench/ozaki.py speed --json speed.json
-python bench/ozaki.py cholesky --json cholesky.json
+python bench/ozaki.py speed --json bench/ozaki_speed.json
+python bench/ozaki.py sizes --json bench/ozaki_sizes.json
+python bench/ozaki.py cholesky --json bench/ozaki_cholesky.json
 """
 
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,10 +28,23 @@ from simplegemm.cli.output import check_outputs, print_table
 from simplegemm.cli.prepare import compile_plans
 from simplegemm.core.device import describe
 from simplegemm.core.documents import Format
-from simplegemm.core.dtypes import FP64
+from simplegemm.core.dtypes import C128, FP64
 
 FORMAT = Format("simplegemm-ozaki", 1)
 SAMPLED_ROWS = 64  # an element's error does not depend on M or N
+# Batch, M, N and K, on both sides of the size at which emulation starts to gain.
+REAL_SIZES = (
+    *((1, size, size, size) for size in (1024, 1400, 1664, 2048, 3001)),
+    *((1, 8192, 8192, k) for k in (512, 768, 1024)),
+    *((1, m, 8192, 8192) for m in (512, 768, 1024)),
+    *((1, size, size, 40000) for size in (1024, 1536)),
+    *((8, size, size, size) for size in (1024, 1536, 2048)),
+)
+COMPLEX_SIZES = (
+    *((1, size, size, size) for size in (768, 1280, 4096)),
+    *((1, 4096, 4096, k) for k in (256, 512)),
+    *((1, m, 4096, 4096) for m in (256, 512)),
+)
 app = typer.Typer(add_completion=False)
 
 
@@ -106,33 +121,47 @@ def errors(
         report("Errors", rows, json)
 
 
+def native_of(case: Case) -> Case:
+    return replace(case, precision=None, config=None)
+
+
+def measure_speed(case: Case) -> dict[str, Any]:
+    data, native = case.operands(), native_of(case)
+    case.verify(data)
+    ours, own, peer = timing.flushed([case.ours(data), native.ours(data), native.peer(data)])
+    unasked = simplegemm.plan(data.a, data.b, precision="ozaki")
+    return {"problem": str(native), "ozaki_us": ours, "native_us": own, "cublas_us": peer} | {
+        "cublas_over_ozaki": peer / ours,
+        "rule_emulates": "residues" in str(unasked),
+    }
+
+
+def report_speed(cases: list[Case], config: str | None, json: Path | None) -> None:
+    """Each is emulated, even where the size rule would decline."""
+    check_outputs(None, json)
+    family = configs.parse(config) if config else configs.for_device()
+    cases = [replace(case, precision="ozaki", config=family) for case in cases]
+    plans = [each.plan() for each in (*cases, *map(native_of, cases))]
+    compile_plans(plans, describe(torch.cuda.current_device()).target)
+    report("Speed", list(map(measure_speed, cases)), json)
+
+
 @app.command()
 def speed(
     sizes: Annotated[list[int] | None, typer.Argument(help="Default: 4096 8192 16384.")] = None,
     config: Annotated[str | None, typer.Option(help="Of the int8 kernel.")] = None,
     json: Path | None = None,
 ) -> None:
-    """Cubes against cuBLAS, flushed. Each is emulated, even where the size rule would decline."""
-    check_outputs(None, json)
-    family, rows = configs.parse(config) if config else configs.for_device(), []
-    for size in sizes or (4096, 8192, 16384):
-        for layout in ("kk", "kn"):
-            native = Case(FP64, size, size, size, layout=layout)
-            case = Case(FP64, size, size, size, layout=layout, precision="ozaki", config=family)
-            compile_plans(
-                (case.plan(), native.plan()), describe(torch.cuda.current_device()).target
-            )
-            data = case.operands()
-            case.verify(data)
-            ours, own, peer = timing.flushed(
-                [case.ours(data), native.ours(data), native.peer(data)]
-            )
-            unasked = simplegemm.plan(data.a, data.b, precision="ozaki")
-            rows.append(
-                {"problem": str(native), "ozaki_us": ours, "native_us": own, "cublas_us": peer}
-                | {"cublas_over_ozaki": peer / ours, "rule_emulates": "residues" in str(unasked)}
-            )
-    report("Speed", rows, json)
+    """Cubes against cuBLAS, flushed."""
+    cubes = product(sizes or (4096, 8192, 16384), ("kk", "kn"))
+    report_speed([Case(FP64, x, x, x, layout=layout) for x, layout in cubes], config, json)
+
+
+@app.command()
+def sizes(json: Path | None = None) -> None:
+    """Square, thin, batched and complex products near the limit of the size rule."""
+    kinds = (*product([FP64], REAL_SIZES), *product([C128], COMPLEX_SIZES))
+    report_speed([Case(dtype, m, n, k, batch) for dtype, (batch, m, n, k) in kinds], None, json)
 
 
 def factor(matrix: Tensor, block: int, subtract: Callable[[Tensor, Tensor, Tensor], Any]) -> Tensor:

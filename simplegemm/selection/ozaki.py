@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..core.device import Device
 from ..core.epilogue import Epilogue, Scalar
+from ..core.operand import Operand
 from ..core.ozaki import MAX_K, MODULI
 from ..core.problem import Problem, ceil_div, round_up
 from ..core.rewrite import cut
@@ -17,10 +18,13 @@ SPARE_BYTES = 2**25  # for stream-K's sums, and for padding
 BLOCK_STEP = 256  # whole tiles, which also keeps each block as aligned as the first
 MAX_BLOCK_N = 2**15  # so that a panel of A can have BLOCK_STEP rows in the least workspace
 
-# Shares of the data sheets' rates. They are guesses, until `bench/ozaki.py speed` has been run.
-INT8_EFFICIENCY, MEMORY_EFFICIENCY = 0.75, 0.8
+# Fitted to `bench/ozaki.py sizes` on an H200. The first three are shares of the data sheets' rates.
+INT8_EFFICIENCY, FP64_EFFICIENCY, MEMORY_EFFICIENCY = 0.86, 0.93, 0.74
+REDUCING_DEPTH = 160  # a tile's sums take as long to reduce as so much of K takes to multiply
+CACHED_K = 8192  # the longest rows that are still in L2 for their second read
+COLUMN_BYTES = 12  # what an element of a column-major operand costs on top
 WGMMA_MULTIPLY_ADDS = 4096  # of int8, by one SM in one cycle
-MIN_GAIN = 1.05
+MIN_GAIN = 1.02
 
 
 class Block(NamedTuple):
@@ -44,16 +48,24 @@ def _microseconds(problem: Problem, device: Device) -> tuple[float, float]:
     rates, block, count = rates_of(device), block_of(problem), problem.batch_count
     m, n, k, cycles = problem.m, problem.n, problem.k, rates.megahertz * device.sms
     int8 = WGMMA_MULTIPLY_ADDS if device.capability == (9, 0) else 2 * rates.multiply_adds
-    padded = round_up(m, GUARD_TILE) * round_up(n, GUARD_TILE) * round_up(k, K_GROUP)
+    across, depth = ceil_div(n, block.n), ceil_div(k, block.k)
+    padded_k = round_up(k, K_GROUP) + depth * REDUCING_DEPTH
+    padded = round_up(m, GUARD_TILE) * round_up(n, GUARD_TILE) * padded_k
     multiplying = count * len(MODULI) * padded / (INT8_EFFICIENCY * int8 * cycles)
 
-    across, depth = ceil_div(n, block.n), ceil_div(k, block.k)
-    # Operands are read twice, and their residues written. C's are written under the product.
-    moved = (16 + len(MODULI)) * (m * across + n) * k + (8 + len(MODULI)) * m * n * depth
+    # C's residues are written under the product. A's are made again for each panel of B.
+    of_a, of_b = (_bytes_moved(each, block.k) for each in (problem.a, problem.b))
+    moved = (of_a * m * across + of_b * n) * k + (8 + len(MODULI)) * m * n * depth
     moving = count * moved / (MEMORY_EFFICIENCY * device.memory_rate)
     launches = ceil_div(count, block.matrices) * across * depth * (1 + 4 * ceil_div(m, block.m))
-    native = count * m * n * k / (rates.fp64_multiply_adds * cycles)
+    native = count * m * n * k / (FP64_EFFICIENCY * rates.fp64_multiply_adds * cycles)
     return multiplying + moving + launches * LAUNCH_MICROSECONDS, native + LAUNCH_MICROSECONDS
+
+
+def _bytes_moved(operand: Operand, k: int) -> int:
+    """To make the residues of one element."""
+    reread = 4 * (k > CACHED_K) if operand.is_row_major else COLUMN_BYTES
+    return 8 + reread + len(MODULI)
 
 
 def workspace_limit(problem: Problem) -> int:

@@ -62,6 +62,10 @@ class GemmSpec:
         return bool(self.fusion and self.fusion.is_gated)
 
     @property
+    def prefetches(self) -> bool:
+        return self.config.partition.is_persistent and not self.grouped_axis
+
+    @property
     def gate_run(self) -> int:
         """Without TMA, a tile has so many rows of B, then as many of the gate, and so on."""
         vector = VECTOR_BYTES // self.b.size
@@ -71,6 +75,7 @@ class GemmSpec:
     def lengths(self) -> dict[str, int]:
         own = {"gate": int(self.is_gated), "ends": int(bool(self.grouped_axis))}
         own["block_scales"] = sum(self.block_scaled)
+        own["prefetches"] = 2 * self.prefetches
         return own | epilogue_lengths(self.fusion)
 
     @property

@@ -18,6 +18,7 @@ Address = NewType("Address", int)  # an offset above BUFFER_BITS that name the b
 Imaginary = NewType("Imaginary", Scalar)  # a plain Scalar arrives as its real part
 Number = NewType("Number", int)  # the place of one of the epilogue's numbers, after the addresses
 BUFFER_BITS = 6
+PREFETCH_BYTES = 64  # what one prefetch instruction brings
 
 
 def address(buffer: str, offset: int) -> Address:
@@ -152,6 +153,7 @@ class Schedule(NamedTuple):
     shared_steps: int
     share: Divisor  # ... and cuts them into shares of so many steps
     is_dynamic: int  # workers draw their items from a counter if one of them is late
+    keeps_pace: int  # if none is, they wait for each other after each item
 
 
 class Cluster(NamedTuple):
@@ -161,6 +163,16 @@ class Cluster(NamedTuple):
     row_mask: int  # a bit for each block of the first row
     splits: int  # of K, each with so many blocks
     chunks: Divisor  # of a tile, that each split stores
+
+
+class Prefetch(NamedTuple):
+    """The first loads of an operand, as contiguous runs that are cut into pieces."""
+
+    count: int  # of pieces, in all
+    pieces: Divisor  # of a run
+    runs: Divisor  # for each split of K
+    split_pitch: Wide  # in bytes, as is the next
+    pitch: Wide
 
 
 class Vector(NamedTuple):
@@ -215,6 +227,7 @@ class GemmArguments(NamedTuple):
     gate: Annotated[tuple[View, ...], "gate"] = ()
     ends: Annotated[tuple[GroupEnds, ...], "ends"] = ()
     block_scales: Annotated[tuple[BlockScales, ...], "block_scales"] = ()  # A's, B's, the gate's
+    prefetches: Annotated[tuple[Prefetch, ...], "prefetches"] = ()  # A's and B's
 
     @property
     def operand_shapes(self) -> list[Shape]:

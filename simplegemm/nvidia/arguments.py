@@ -11,6 +11,7 @@ from ..core.roles import BUFFERS, VECTORS, WORKSPACE
 from ..kernels import interface, records
 from ..kernels.records import Shape, View, Wide
 from ..selection.grouping import make_grouped_schedule
+from ..selection.prefetching import prefetches
 from ..selection.streaming import evicted_first
 from ..selection.tiling import make_cluster, make_schedule, scheduler_bytes
 from .launch import Context, Launch
@@ -38,6 +39,18 @@ def gemm_launch(problem: Problem, aligned_c: Operand, context: Context) -> Launc
         epilogue = epilogue._replace(shape=epilogue.shape._replace(batch1=schedule.splits.value))
     terms = problem.terms._replace(unaligned_c=not is_aligned) if partition.is_persistent else None
     a_policy, b_policy, c_policy = (EVICT_FIRST if each else EVICT_NORMAL for each in policies)
+    spec = interface.GemmSpec(
+        config.compiled,
+        a.dtype,
+        b.dtype,
+        c.dtype,
+        layout,
+        terms,
+        problem.precision,
+        problem.fusion,
+        groups and groups.axis,
+        tuple(bool(each.block_scale) for each in problem.factors),
+    )
     arguments = records.GemmArguments(
         k=problem.k,
         a=View.of(a),
@@ -60,20 +73,9 @@ def gemm_launch(problem: Problem, aligned_c: Operand, context: Context) -> Launc
             for each in problem.factors
             if (scale := each.block_scale)
         ),
+        prefetches=prefetches(problem, partition, schedule) if spec.prefetches else (),
     )
     description = f"{config.kernel_class.rpartition('.')[2]} on {arguments.blocks} blocks"
-    spec = interface.GemmSpec(
-        config.compiled,
-        a.dtype,
-        b.dtype,
-        c.dtype,
-        layout,
-        terms,
-        problem.precision,
-        problem.fusion,
-        groups and groups.axis,
-        tuple(bool(each.block_scale) for each in problem.factors),
-    )
     remark = "" if is_aligned else ", storing to an unaligned C"
     return Launch(description + remark, spec, device.target, arguments)
 

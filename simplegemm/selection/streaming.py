@@ -17,6 +17,7 @@ OVERFLOW = 2
 LONG_STREAM = 6  # past this, evicting lines first slows the stream more than it saves
 ROUND = 0.55
 
+PACED_DEPTH = 8192  # bytes of K. Waves of shorter tiles fit in L2 however they drift.
 MEMORY_BOUND = 120  # multiply-adds for each element moved
 MIN_ROUNDS, MIN_TILES_PER_BLOCK = 5, 3  # each round refills the pipeline
 
@@ -68,6 +69,12 @@ def rounds(problem: Problem, partition: Partition, items: int, device: Device) -
         return 1
     waves = items // device.clusters(partition.sharers)
     return max(1, min(wanted, waves // MIN_TILES_PER_BLOCK))
+
+
+def keeps_pace(problem: Problem, partition: Partition, steps: int, device: Device) -> bool:
+    """Whether the workers should line up again after each tile of so many steps."""
+    depth = problem.a.dtype.bytes(steps * partition.tile[2])
+    return depth >= PACED_DEPTH and _sizes_in_l2(problem, device)[0] > OVERFLOW
 
 
 def _sizes_in_l2(problem: Problem, device: Device) -> tuple[float, float]:

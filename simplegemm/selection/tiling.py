@@ -10,7 +10,7 @@ from ..core.device import Device
 from ..core.problem import Problem, ceil_div
 from ..kernels.interface import STREAM_K_FLAG_BYTES
 from ..kernels.records import Cluster, Divisor, Schedule
-from .streaming import rounds
+from .streaming import keeps_pace, rounds
 
 MAX_SHARERS = 4  # of one stream-K tile: its last worker adds the others' sums one by one
 MAX_DRAWN_ITEMS, MAX_DRAWING_WORKERS = 2**16, 2**8  # what the counter has bits for
@@ -83,6 +83,7 @@ def make_schedule(problem: Problem, config: Config, device: Device) -> Schedule:
         shared_steps=shared_tiles * pitch,
         share=Divisor.of(share),
         is_dynamic=is_dynamic,
+        keeps_pace=is_dynamic and keeps_pace(problem, partition, steps_per_split, device),
     )
 
 

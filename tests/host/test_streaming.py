@@ -4,12 +4,13 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from simplegemm.benchmark.cases import Case
+from simplegemm.benchmark.cases import LAYOUTS, Case
 from simplegemm.configs import Sm90
 from simplegemm.core.device import for_target
 from simplegemm.core.dtypes import BF16
 from simplegemm.core.problem import ceil_div
 from simplegemm.kernels.interface import GemmSpec
+from simplegemm.kernels.records import PREFETCH_BYTES
 from simplegemm.nvidia import make_plan
 from simplegemm.nvidia.arguments import EVICT_FIRST
 
@@ -76,3 +77,16 @@ def test_what_is_evicted_first(shape, expected):
     arguments = launches(*shape, config=config)[0].arguments
     evicted = [name for name in "abc" if getattr(arguments, f"{name}_policy") == EVICT_FIRST]
     assert "".join(evicted) == expected
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(st.tuples(*[st.integers(1, 1500)] * 3), st.sampled_from(LAYOUTS), st.sampled_from([1, 2, 3]))
+def test_prefetches_start_inside_their_operands(eighths, layout, splits):
+    m, n, k = (8 * each for each in eighths)
+    config = Sm90((128, 128, 64), schedule="pingpong", cluster=(1, 1, splits), split_k=1)
+    (launch,) = make_plan(Case(BF16, m, n, k, layout=layout).problem(), HOPPER, config).steps
+    for rows, plan in zip((m, n), launch.arguments.prefetches, strict=True):
+        run, piece = divmod(plan.count - 1, plan.pieces.value)
+        split, run = divmod(run, plan.runs.value)
+        last = split * plan.split_pitch + run * plan.pitch + piece * PREFETCH_BYTES
+        assert 0 <= last < 2 * rows * k

@@ -14,6 +14,7 @@ import simplegemm
 from simplegemm.benchmark.check import WrongResultError
 from simplegemm.configs import Sm80, Sm90
 from simplegemm.core.dtypes import BF16, FP16, FP32
+from simplegemm.selection import tiling
 
 from . import faults, launchers
 from .program import Program
@@ -62,6 +63,17 @@ def test_the_persistent_kernel_gives_the_same_bits_in_any_order_of_warps(emulate
     first = checked_gemm(a, b, config=config)
     gpu.seed = 1
     assert torch.equal(simplegemm.gemm(a, b, config=config), first)
+
+
+@pytest.mark.parametrize("busy_sms", [0, 2])
+@pytest.mark.parametrize("stream_k", [False, True])
+def test_workers_that_keep_pace_all_finish(emulated, monkeypatch, stream_k, busy_sms):
+    monkeypatch.setattr(tiling, "keeps_pace", lambda *_: True)
+    emulated("sm_90a", sms=8, busy_sms=busy_sms)
+    config, (a, b) = replace(PERSISTENT, stream_k=stream_k), operands(250, 330, 2056, BF16)
+    (launch,) = simplegemm.plan(a, b, config=config).steps
+    assert launch.arguments.schedule.keeps_pace
+    checked_gemm(a, b, config=config)
 
 
 @pytest.mark.parametrize(

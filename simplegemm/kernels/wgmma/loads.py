@@ -40,6 +40,7 @@ class Multicast(NamedTuple):
 
     mask: Int32  # a bit for each, by its rank in the cluster
     count: Int32
+    turn: Int32  # the first step that this block loads
 
 
 def swizzled_layout(
@@ -175,45 +176,68 @@ def prefetch(loads: tuple[TileLoad, ...], first_k: Int32, count: Int32) -> None:
 
 
 @cute.jit
+def load_shared_steps(
+    pipeline: Pipeline,
+    loads: tuple[TileLoad, ...],
+    step: Int32,
+    first_k: Int32,
+    count: Int32,
+    multicasts: tuple[Multicast, Multicast],
+    scales: tuple,
+) -> None:
+    """Each case has a loop of its own. Choosing in every step would take longer than a small tile's
+    wgmmas do.
+    """
+    (of_a, of_b), steps = multicasts, (pipeline, loads, step, first_k, count, scales)
+    if of_a.count == 1:
+        if of_b.count == 1:
+            load_steps(*steps)
+        else:
+            load_steps(*steps, (None, of_b))
+    elif of_b.count == 1:
+        load_steps(*steps, (of_a, None))
+    else:
+        load_steps(*steps, multicasts)
+
+
+@cute.jit
 def load_steps(
     pipeline: Pipeline,
     loads: tuple[TileLoad, ...],
     step: Int32,
     first_k: Int32,
     count: Int32,
-    multicasts: tuple[Multicast, Multicast] | None = None,
-    turns: tuple[Int32, Int32] | None = None,
     scales: tuple = (),
+    multicasts: tuple[Multicast | None, Multicast | None] = (None, None),
 ) -> None:
-    """`turns` are the steps until this block's turn to load each operand."""
     bits = sum(cute.size(x.destination, [0]) * x.destination.element_type.width for x in loads)
+    turns = tuple([Int32(getattr(each, "turn", 0)) for each in multicasts])
     for i in cutlass.range(count, unroll=1):
         stage = wait_until_empty(pipeline, step + i)
         with cute.arch.elect_one():
             cute.arch.mbarrier_arrive_and_expect_tx(pipeline.full.iterator + stage, bits // 8)
-        if cutlass.const_expr(multicasts is None):
-            for load in loads:
-                _copy(pipeline, load, first_k + i, stage)
-        else:
-            for gate in loads[2:]:
-                _take_turn(pipeline, gate, first_k + i, stage, multicasts[1], turns[1])
-            turns = (
-                _take_turn(pipeline, loads[0], first_k + i, stage, multicasts[0], turns[0]),
-                _take_turn(pipeline, loads[1], first_k + i, stage, multicasts[1], turns[1]),
-            )
+        turns = (
+            _take_turn(pipeline, loads[:1], first_k + i, stage, multicasts[0], turns[0]),
+            _take_turn(pipeline, loads[1:], first_k + i, stage, multicasts[1], turns[1]),
+        )
         if cutlass.const_expr(len(scales)):
             block_scales.load(scales, first_k + i, stage, pipeline.full.iterator + stage)
 
 
 @cute.jit
 def _take_turn(
-    pipeline: Pipeline, load: TileLoad, k: Int32, stage: Int32, multicast: Multicast, turn: Int32
+    pipeline: Pipeline, loads: tuple, k: Int32, stage: Int32, shared: Multicast | None, turn: Int32
 ) -> Int32:
-    if multicast.count == 1:
-        _copy(pipeline, load, k, stage)
-    elif turn == 0:
-        _copy(pipeline, load, k, stage, mcast_mask=cutlass.Int16(multicast.mask))
-    return Int32(cutlass.select_(turn == 0, multicast.count, turn)) - 1
+    """Returns the steps until the next turn."""
+    if cutlass.const_expr(shared is None):
+        for load in loads:
+            _copy(pipeline, load, k, stage)
+    else:
+        if turn == 0:
+            for load in loads:
+                _copy(pipeline, load, k, stage, mcast_mask=cutlass.Int16(shared.mask))
+        turn = Int32(cutlass.select_(turn == 0, shared.count, turn)) - 1
+    return turn
 
 
 def _copy(pipeline: Pipeline, load: TileLoad, k: Int32, stage: Int32, **options: object) -> None:

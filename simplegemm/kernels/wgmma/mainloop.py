@@ -6,10 +6,11 @@ import cutlass
 from cutlass import Boolean, Int32, cute
 from cutlass.cute.nvgpu import warpgroup
 
+from ..common import divide
 from ..interface import GemmSpec
 from . import block_scales
 from .instructions import promoted_runs
-from .pipeline import Peers, Pipeline, release, wait_until_full
+from .pipeline import Peers, Pipeline, release, release_stage
 
 
 class MainLoop(NamedTuple):
@@ -55,16 +56,29 @@ def begin(loop: MainLoop, spec: GemmSpec) -> None:
 def multiply(
     loop: MainLoop, spec: cutlass.Constexpr[GemmSpec], first: Int32, start: Int32, end: Int32
 ) -> None:
-    """Steps `start` to `end` of a sum that began at step `first`. The last may stay in flight."""
+    """Steps `start` to `end` of a sum that began at step `first`. The last may stay in flight.
+
+    A warp gets past a wgmma only when the one before is nearly done, so what it does between two
+    steps must be short: it carries the stage along, and tests the next one's barrier ahead of time.
+    """
+    full, stages = loop.pipeline.full.iterator, cute.size(loop.pipeline.full)
+    lap, stage = divide(start, stages)
+    has_landed = Boolean(False)
+    phase, previous = lap & 1, divide(start + stages - 1, stages)[1]
     for step in cutlass.range(start, end, unroll=1):
-        stage = wait_until_full(loop.pipeline, step)
+        if not has_landed:
+            cute.arch.mbarrier_wait(full + stage, phase)
+        wraps = stage == stages - 1
+        following, phase = Int32(cutlass.select_(wraps, 0, stage + 1)), phase ^ Int32(wraps)
         if cutlass.const_expr(_runs(loop, spec)):
-            _promote(loop, spec, step, stage)
+            has_landed = cute.arch.mbarrier_test_wait(full + following, phase)
+            _promote(loop, spec, stage)
         else:
             _issue(loop, loop.acc, _slices(loop, stage), accumulate=step != first)
+            has_landed = cute.arch.mbarrier_test_wait(full + following, phase)
             warpgroup.wait_group(1)
-            if step != first:
-                release(loop.pipeline, step - 1, loop.peers)
+            release_stage(loop.pipeline, previous, loop.peers, is_held=step != first)
+        previous, stage = stage, following
 
 
 def complete(loop: MainLoop, spec: GemmSpec, end: Int32) -> None:
@@ -83,7 +97,7 @@ def _runs(loop: MainLoop, spec: GemmSpec) -> list[list[tuple[int, int]]]:
     return promoted_runs(spec.a, spec.precision, cute.size(loop.tCrA, [2]))
 
 
-def _promote(loop: MainLoop, spec: GemmSpec, step: Int32, stage: Int32) -> None:
+def _promote(loop: MainLoop, spec: GemmSpec, stage: Int32) -> None:
     """CUDA cores add up short sums, while the other warpgroup has the tensor cores."""
     runs, blocks = _runs(loop, spec), cute.size(loop.acc, [1])
     short = cute.make_rmem_tensor((loop.acc.shape[0], 1, 1), loop.acc.element_type)
@@ -92,12 +106,12 @@ def _promote(loop: MainLoop, spec: GemmSpec, step: Int32, stage: Int32) -> None:
         for block in range(blocks):
             tCrA, tCrB = loop.tCrA[None, block, None, stage], loop.tCrB[None, None, None, stage]
             pairs = [(cute.append_ones(tCrA[None, i], 2), tCrB[None, None, j]) for i, j in run]
-            _issue(loop, short, pairs, accumulate=False)
-            if scales:  # while the tensor cores work, and before the stage is given back
+            if scales:  # any later, and the assembler has the second wgmma wait for these loads
                 factors = block_scales.factors(scales, stage, index, loop.top + 64 * block, width)
+            _issue(loop, short, pairs, accumulate=False)
             warpgroup.wait_group(0)
             if run is runs[-1] and block == blocks - 1:
-                release(loop.pipeline, step, loop.peers)
+                release_stage(loop.pipeline, stage, loop.peers, is_held=Boolean(True))
             total = loop.acc[None, block, 0]
             sums, before = short[None, 0, 0].load(), total.load()
             if scales:

@@ -32,6 +32,7 @@ from .loads import (
 )
 from .mainloop import MainLoop, begin, complete, make_main_loop, multiply
 from .pipeline import Peers, init_barriers, make_pipeline
+from .prefetch import prefetch_first_loads
 from .producer import produce
 from .store import ChunkStore, Corner, Output
 from .stream_k import hand_over, take_over
@@ -97,11 +98,14 @@ class PersistentKernel(Kernel):
         others = tuple([self.describe_result(*each, shape)[1:] for each in stored])
         epilogue = make_epilogue(spec.c, arguments.epilogue, spec.fusion)
         c_pointers = pointers.kept(arguments.aligned_c.strides)
+        addresses = (arguments.a.address, arguments.b.address)
         kernel = self.kernel(
-            operands,
-            Output(store_atom, c_coordinates, mC, epilogue, arguments.c_policy, c_pointers, others),
             arguments.schedule,
             cluster,
+            tuple([(each.rows, each.policy) for each in operands]),
+            tuple(zip(addresses, arguments.prefetches, strict=False)),
+            operands,
+            Output(store_atom, c_coordinates, mC, epilogue, arguments.c_policy, c_pointers, others),
             arguments.workspace,
             arguments.ends,
             arguments.block_scales,
@@ -120,17 +124,28 @@ class PersistentKernel(Kernel):
     @cute.kernel
     def kernel(
         self,
-        operands: tuple[TmaOperand, ...],
-        output: Output,
         schedule: Schedule,
         cluster: Cluster,
+        rows_and_policies: tuple,
+        prefetches: tuple,
+        operands: tuple[TmaOperand, ...],
+        output: Output,
         workspace: Int64,
         ends: tuple,
         scales: tuple,
     ) -> None:
+        """What the first loads need comes first, and close together: each 64 bytes of parameters
+        miss the constant cache once, and the misses follow one another.
+        """
         spec, chunks, sharers = self.spec, self.chunks, cluster.sharers.value
+        pairs = zip(operands, rows_and_policies, strict=True)
+        operands = tuple([x._replace(rows=rows, policy=policy) for x, (rows, policy) in pairs])
         warp, producer = cute.arch.make_warp_uniform(cute.arch.warp_idx()), 4 * self.consumers
-        if warp == producer:
+        # Every other warp takes a part of the set-up, so that the producer can start at once.
+        if warp < producer:
+            for address, plan in prefetches:
+                prefetch_first_loads(address, plan, 32 * producer)
+        if warp == producer + 3:
             for atom in (
                 *[x.atom for x in operands],
                 *[x.multicast_atom for x in operands],
@@ -138,12 +153,11 @@ class PersistentKernel(Kernel):
             ):
                 cpasync.prefetch_descriptor(atom)
         smem, tile_warps = cutlass.memory.SmemAllocator(), 4 * self.groups
-        pipeline = make_pipeline(
-            smem, self.stages, 1 + block_scales.writers(spec), tile_warps * sharers
-        )
-        queue = make_queue(smem, QUEUE_LENGTH, 4 * self.consumers, by_warp=1)
-        tickets = make_queue(smem, 1, sharers, by_warp=2)
-        barriers = init_barriers(smem, [tile_warps * cluster.splits, tile_warps], by_warp=3)
+        writers = 1 + block_scales.writers(spec)
+        pipeline = make_pipeline(smem, self.stages, writers, tile_warps * sharers, producer + 1)
+        queue = make_queue(smem, QUEUE_LENGTH, 4 * self.consumers, by_warp=producer + 2)
+        tickets = make_queue(smem, 1, sharers, by_warp=producer + 2)
+        barriers = init_barriers(smem, [tile_warps * cluster.splits, tile_warps], producer + 2)
         a_layout, b_layout, c_layout = self.shared_layouts()
         sA = allocate_swizzled(smem, operand_type(spec.a), a_layout)  # (BLK_M, BLK_K, stage)
         sB = allocate_swizzled(smem, operand_type(spec.b), b_layout)  # (BLK_N, BLK_K, stage)
@@ -160,7 +174,8 @@ class PersistentKernel(Kernel):
             if warp == producer:
                 queues, stages = (pipeline, queue, tickets), stages_of(sA, sB, spec.is_gated)
                 groups = (spec.grouped_axis, ends)
-                produce(*queues, operands, stages, schedule, cluster, chunks.shape, *groups)
+                work = (schedule, cluster, workspace)
+                produce(*queues, operands, stages, *work, chunks.shape, *groups)
             elif (warp == producer + 1) & (schedule.is_dynamic != 0) & is_first_block:
                 deal_items(tickets, schedule, workspace, cluster)
         else:

@@ -7,7 +7,7 @@ from that count.
 from typing import NamedTuple
 
 import cutlass
-from cutlass import Int32, cute
+from cutlass import Boolean, Int32, cute
 
 from ..common import divide
 
@@ -58,13 +58,16 @@ def wait_until_full(pipeline: Pipeline, step: Int32) -> Int32:
     return stage
 
 
-@cute.jit
 def release(pipeline: Pipeline, step: Int32, peers: Peers | None = None) -> None:
+    release_stage(pipeline, divide(step, cute.size(pipeline.empty))[1], peers, Boolean(True))
+
+
+@cute.jit
+def release_stage(pipeline: Pipeline, stage: Int32, peers: Peers | None, is_held: Boolean) -> None:
     """One arrival for this warp, at each block whose producer writes to the stage."""
-    barrier = pipeline.empty.iterator + divide(step, cute.size(pipeline.empty))[1]
-    lane = cute.arch.lane_idx()
+    barrier, lane = pipeline.empty.iterator + stage, cute.arch.lane_idx()
     if cutlass.const_expr(peers is None):
-        if lane == 0:
+        if is_held & (lane == 0):
             cute.arch.mbarrier_arrive(barrier)
-    elif lane < peers.count:
+    elif is_held & (lane < peers.count):
         cute.arch.mbarrier_arrive(barrier, peers.first_rank + lane)

@@ -1,16 +1,16 @@
 """The persistent kernel's producer: one warp that works out each task, and loads its tiles."""
 
 import cutlass
-from cutlass import Int32, cute
+from cutlass import Int32, Int64, cute
 
 from ..groups import find_tile
 from ..records import Cluster, Schedule
 from ..scheduler import count_work, get_work
 from . import block_scales
 from .cluster import find_place
-from .loads import Multicast, TmaOperand, load_steps, partition_all, place_tiles
+from .loads import Multicast, TmaOperand, load_shared_steps, partition_all, place_tiles
 from .pipeline import Pipeline, wait_until_empty
-from .tasks import NO_MORE, Queue, Task, publish, take_item
+from .tasks import NO_MORE, Queue, Task, keep_pace, publish, take_item
 
 
 @cute.jit
@@ -22,6 +22,7 @@ def produce(
     stages: tuple[cute.Tensor, ...],
     schedule: Schedule,
     cluster: Cluster,
+    workspace: Int64,
     units: cutlass.Constexpr[tuple[int, int]],
     axis: cutlass.Constexpr[str | None],
     ends: tuple,
@@ -31,7 +32,10 @@ def produce(
     tile = [cute.size(each, [0]) for each in stages]
     same_row = cluster.row_mask << (place.first_rank + place.row)
     same_column = ((Int32(1) << rows) - 1) << (place.first_rank + rows * place.column)
-    multicasts = (Multicast(same_row, columns), Multicast(same_column, rows))
+    multicasts = (
+        Multicast(same_row, columns, place.column),
+        Multicast(same_column, rows, place.row),
+    )
     item, taken, index, step = place.worker, Int32(0), Int32(0), Int32(0)
     if cutlass.const_expr(axis):  # the kernel before may be the one that writes the ends
         cute.arch.cluster_wait()
@@ -56,12 +60,12 @@ def produce(
                 publish(queue, index, task)
                 if not axis and index == 0:  # only now, so the above runs beside the last kernel
                     cute.arch.griddepcontrol_wait()
-                turns = (place.column, place.row)
-                shared = (multicasts, turns, block_scales.copies_for(pipeline.scales, tops, at[2:]))
-                load_steps(pipeline, loads, step, work.first_step, work.steps, *shared)
+                shared = (multicasts, block_scales.copies_for(pipeline.scales, tops, at[2:]))
+                load_shared_steps(pipeline, loads, step, work.first_step, work.steps, *shared)
                 step, index = step + work.steps, index + 1
         if schedule.is_dynamic != 0:
-            item, taken = take_item(tickets, schedule, taken), taken + 1
+            ticket, taken = take_item(tickets, schedule, taken), taken + 1
+            item = keep_pace(ticket, schedule, workspace, place.worker)
         else:
             item += schedule.workers
     publish(queue, index, Task(*[Int32(NO_MORE)] * len(Task._fields)))

@@ -101,10 +101,15 @@ class ChunkStore:
         return self.load_named(epilogue, self.terms.vectors, corner)
 
     def prefetch(self, output: Output, corner: Corner) -> None:
-        """Into L2, so that `preload` does not keep the tensor cores waiting for memory."""
-        if self.terms.reads_c:
-            address, size = partial(_old_c_at, output, corner), (self.rows, self.columns)
-            prefetch_rows(address, output.epilogue.c.dtype, corner, size, output.epilogue.shape)
+        """C into L2, so that `preload` does not keep the tensor cores waiting for memory.
+
+        L2 also has to read an unaligned C, whose stores cover parts of sectors.
+        """
+        epilogue, size = output.epilogue, (self.rows, self.columns)
+        for is_read, at in ((self.terms.reads_c, _old_c_at), (self.terms.unaligned_c, _c_at)):
+            if is_read:
+                address = partial(at, output, corner)
+                prefetch_rows(address, epilogue.c.dtype, corner, size, epilogue.shape)
 
     def preload(self, output: Output, corner: Corner, chunk: int, part: cute.Tensor) -> None:
         """The old C, into the registers that the result will take."""
@@ -244,6 +249,11 @@ class ChunkStore:
             else:
                 for last_row in cutlass.range(rows, unroll=1):
                     vector_at(start + last_row * strides.row, 1)[0] = buffer[last_row, column]
+
+
+def _c_at(output: Output, corner: Corner, row: Int32, column: Int32) -> cute.Pointer:
+    epilogue = output.epilogue
+    return epilogue.c + offset(epilogue.arguments.c.strides, row, column, corner.batch)
 
 
 def _old_c_at(output: Output, corner: Corner, row: Int32, column: Int32) -> cute.Pointer:

@@ -21,6 +21,7 @@ NO_MORE = -1  # as a task's steps
 # Its high bits say that it is in use, so the workspace needs no clearing: fresh memory holds them
 # only by a chance of 1 in 2^39. The last worker to draw wipes them.
 STARTED, LATE, IN_USE_SHIFT, IN_USE = 2**16, 2**24, 25, 0x3F_E9BF_D4E2
+PACED = 2**30  # a flag beside the item, on a ticket
 PATIENCE = 8  # reads of the counter, which take about 5 microseconds
 
 
@@ -108,6 +109,7 @@ def deal_items(tickets: Queue, schedule: Schedule, address: Int64, cluster: Clus
     if lane == 0:
         draws = Int32(_is_any_late(counter, schedule.workers))
     draws = cute.arch.shuffle_sync(draws, 0)
+    paced = PACED * schedule.keeps_pace * (1 - draws)
     while item < schedule.items:
         wait_until_empty(tickets.pipeline, index)
         item += schedule.workers
@@ -115,16 +117,30 @@ def deal_items(tickets: Queue, schedule: Schedule, address: Int64, cluster: Clus
             item = schedule.workers + _draw(counter, schedule.items)
         if lane < cluster.sharers.value:
             cute.arch.mbarrier_arrive_and_expect_tx(full.iterator, 4, lane)
-            send(remote(tickets.words, lane), [item], remote(full.iterator, lane))
+            send(remote(tickets.words, lane), [item | paced], remote(full.iterator, lane))
         index += 1
-    if draws == 0:
+    if draws | paced == 0:
         _draw(counter, schedule.workers)  # only so that the last one wipes the counter
 
 
 @cute.jit
 def take_item(tickets: Queue, schedule: Schedule, index: Int32) -> Int32:
     wait_until_full(tickets.pipeline, index)
-    item = cute.arch.make_warp_uniform(vector_at(tickets.words, 1)[0])
-    if (item < schedule.items) & (cute.arch.lane_idx() == 0):
+    ticket = cute.arch.make_warp_uniform(vector_at(tickets.words, 1)[0])
+    if (ticket & (PACED - 1) < schedule.items) & (cute.arch.lane_idx() == 0):
         cute.arch.mbarrier_arrive(tickets.pipeline.empty.iterator, 0)
+    return ticket
+
+
+@cute.jit
+def keep_pace(ticket: Int32, schedule: Schedule, address: Int64, worker: Int32) -> Int32:
+    """The ticket's item, once every worker has started the last load of the wave before it.
+
+    Workers that drift apart no longer find each other's tiles in L2. The full stages hide the wait.
+    """
+    counter, item = pointer(Int64, address), ticket & (PACED - 1)
+    if (ticket >= PACED) & (cute.arch.block_idx_in_cluster() == 0):
+        done = _draw(counter, schedule.items) + 1
+        while (item < schedule.items) & (done < item - worker):
+            done = Int32(_read(counter) & (STARTED - 1))
     return item

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ Tensors = dict[str, Tensor]  # those that a call gave, by role
 
 def as_tensors(A: Any, B: Any, C: Any, *others: Any) -> Tensors:
     """Views of the same memory, except for negative strides, which torch lacks."""
-    if type(C).__module__.startswith("jax"):
+    if C is not None and type(C).__module__.startswith("jax"):
         raise TypeError("C is a JAX array, which cannot be written; pass None and use the result")
     given = zip(ARRAYS, (A, B, C, *others), strict=False)
     return {
@@ -110,16 +111,18 @@ def check_result_type(A: Any, C: Any, dtype: DType) -> None:
 
 def deliver(result: Tensor, arrays: tuple, tensors: Tensors) -> Any:
     """Put the result into the caller's C, or into a new array of A's kind."""
-    A, C, device = arrays[0], arrays[2], tensors["A"].device
+    A, C, is_on_gpu = arrays[0], arrays[2], tensors["A"].is_cuda
     if C is None:
-        result = _as_kind_of(A, result.to(device))
+        result = _as_kind_of(A, result if is_on_gpu else result.to(tensors["A"].device))
     elif isinstance(C, Tensor):
         _copy_into(C, C, result)
     elif result is not tensors["C"] or _backward_axes(C):
         _copy_into(C, tensors["C"], result)
-    if tensors["A"].is_cuda:  # Inputs count too: their library may overwrite or free them next.
-        foreign = [each for each in arrays if each is not None and not isinstance(each, Tensor)]
-        dlpack.make_libraries_wait(foreign, device, result)
+    # Inputs count too: their library may overwrite or free them next. One that has just taken the
+    # result already waits.
+    if is_on_gpu and not {NoneType, type(result)}.issuperset(map(type, arrays)):
+        foreign = [x for x in arrays if not isinstance(x, (NoneType, Tensor, type(result)))]
+        dlpack.make_libraries_wait(foreign, tensors["A"].device)
     return result if C is None else C
 
 
@@ -133,16 +136,13 @@ def _copy_into(C: Any, tensor: Tensor, result: Tensor) -> None:
 
 def through_tensors(multiply: Callable[[Tensor, Tensor], Tensor], A: Any, B: Any) -> Any:
     """`multiply(A, B)` for arrays of any library. The result is of A's kind."""
-    tensors, is_foreign = as_tensors(A, B, None), not isinstance(A, Tensor)
-    if is_foreign and tensors["B"].requires_grad and torch.is_grad_enabled():
+    a, b = _as_tensor("A", A), _as_tensor("B", B)
+    if not isinstance(A, Tensor) and b.requires_grad and torch.is_grad_enabled():
         raise TypeError(
             f"B requires a gradient, which a result of A's kind, {type(A).__name__}, cannot "
             "record; pass A as a torch tensor, or detach B"
         )
-    place = "cuda" if tensors["A"].is_cuda else "cpu"
-    if is_foreign and torch.is_autocast_enabled(place):  # which is only for PyTorch's own results
-        multiply = torch.autocast(place, enabled=False)(multiply)
-    result = deliver(multiply(tensors["A"], tensors["B"]), (A, B, None), tensors)
+    result = deliver(multiply(a, b), (A, B, None), {"A": a})
     return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 
 

@@ -34,6 +34,7 @@ MIN_SMS = 16  # under any carve-out, so that the largest cluster still fits
 AT_C, AT_WORKSPACE, NO_ADDRESSES = BUFFERS.index("C"), BUFFERS.index(WORKSPACE), [0] * len(BUFFERS)
 
 _calls: dict[tuple, tuple["Call", ...]] = {}
+of_cupy: dict[tuple | None, tuple["Call", tuple[int, ...], Any]] = {}  # see `cupy_calls`
 
 
 def repeat(
@@ -94,6 +95,7 @@ def make_plan(problem: Problem, device_index: int, config: Config | None) -> Pla
 def forget_plans() -> None:
     """Make later calls plan afresh, after a tuning table has changed."""
     _calls.clear()
+    of_cupy.clear()
     _bind.cache_clear()
 
 

@@ -55,14 +55,9 @@ def as_kind_of(array: Any, tensor: Tensor) -> Any:
     return from_dlpack(_Export(tensor)) if from_dlpack else tensor
 
 
-def make_libraries_wait(arrays: Iterable[Any], device: torch.device, new: Any = None) -> None:
-    """Have each array's library queue its next work on this GPU after our stream's.
-
-    The library that has just taken the `new` array already does.
-    """
-    for kind, array in {type(each): each for each in arrays}.items():
-        if kind is type(new):
-            continue
+def make_libraries_wait(arrays: Iterable[Any], device: torch.device) -> None:
+    """Have each array's library queue its next work on this GPU after our stream's."""
+    for array in {type(each): each for each in arrays}.values():
         if _importer(array):  # Any library can take this type, whatever the result's is.
             as_kind_of(array, torch.empty(1, dtype=torch.float32, device=device))
         else:  # Nothing tells us its stream.

@@ -10,7 +10,7 @@ import torch
 from ..core.plans import Plan
 from ..core.problem import Problem
 from ..core.roles import ARRAYS, ROLES
-from . import block_scales, calls, fused, operands, packed, reference, unfused
+from . import block_scales, calls, cupy_calls, fused, operands, packed, reference, unfused
 from .arrays import Tensors, as_tensors, as_uploaded, check_result_type, deliver, upload
 from .operands import Options
 from .overlap import check_no_overlap
@@ -19,7 +19,27 @@ from .overlap import check_no_overlap
 def run(
     arrays: tuple, alpha: complex, beta: complex, options: Options, numbers: Sequence = ()
 ) -> Any:
+    if (result := cupy_calls.repeat(arrays, alpha, beta, options)) is not None:
+        return result
     tensors = as_tensors(*arrays)
+    result = _run_on_tensors(arrays, tensors, alpha, beta, options, numbers)
+    if cupy_calls.can_remember(arrays, alpha + beta, options) and not (
+        options.program or options.weight
+    ):
+        problem = checked(tensors, alpha, beta, options)
+        if not _runs_unfused(problem):
+            cupy_calls.remember(arrays, alpha + beta, options, problem, tensors, result)
+    return result
+
+
+def _run_on_tensors(
+    arrays: tuple,
+    tensors: Tensors,
+    alpha: complex,
+    beta: complex,
+    options: Options,
+    numbers: Sequence,
+) -> Any:
     own = tuple(map(tensors.get, ARRAYS[: len(arrays)]))
     is_converted = not all(map(operator.is_, own, arrays))
     # Another library's arrays match no remembered call until they are tensors.

@@ -27,7 +27,7 @@ ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
 @cache
 def _warn_once() -> None:
     message = "simplegemm found no GPU, so gemm runs a slow reference path on the CPU"
-    warnings.warn(message, RuntimeWarning, stacklevel=7)
+    warnings.warn(message, RuntimeWarning, stacklevel=8)
 
 
 def gemm(problem: Problem, tensors: Tensors, alpha: complex, beta: complex) -> Tensor:

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, fx, nn
 
 from ..core import dtypes
-from ..frontend.arrays import through_tensors
+from ..frontend import cupy_calls, eager
+from ..frontend.arrays import as_tensors, through_tensors
+from ..frontend.operands import Options
 from ..quantized import Quantized
-from .product import product
+from .product import is_one_gemm, product
 from .quantized_product import quantized_product
 
 PRECISIONS = {each.torch: each.precisions for each in dtypes.INPUTS}
@@ -26,17 +28,38 @@ def matmul(A: Any, B: Any, *, precision: str | None = None) -> Any:
     """
     if isinstance(A, fx.Proxy) or isinstance(B, fx.Proxy):
         return fx.Proxy.__torch_function__(matmul, (), (A, B), {"precision": precision})
-    if not (isinstance(A, Tensor) and isinstance(B, Tensor)):
+    if not isinstance(A, Tensor):  # Autocast is only for PyTorch's own results.
+        result = cupy_calls.repeat((A, B, None), 1.0, 0.0, (matmul, precision))
+        return _matmul_of_arrays(A, B, precision) if result is None else result
+    if not isinstance(B, Tensor):
         return through_tensors(partial(matmul, precision=precision), A, B)
-    check_operands(A=A, B=B)
     if has_own_product(A) or has_own_product(B):
+        check_operands(A=A, B=B)
         return torch.matmul(A, B)
+    return _dense_matmul(autocast(A), autocast(B), precision)
+
+
+def _matmul_of_arrays(A: Any, B: Any, precision: str | None) -> Any:
+    result = through_tensors(partial(_dense_matmul, precision=precision), A, B)
+    if cupy_calls.can_remember(arrays := (A, B, None), 1.0, key := (matmul, precision)):
+        a, b = as_tensors(*arrays).values()
+        a, b = torch.atleast_2d(a), b.mT if b.ndim > 1 else b[None]
+        if is_one_gemm(a, b):
+            options = Options(
+                True, False, None, None, _offered(precision, a), None, False, None, None
+            )
+            problem = eager.checked(tensors := {"A": a, "B": b}, 1.0, 0.0, options)
+            cupy_calls.remember(arrays, 1.0, key, problem, tensors, result)
+    return result
+
+
+def _dense_matmul(A: Tensor, B: Tensor, precision: str | None) -> Tensor:
+    check_operands(A=A, B=B)
     if not torch.jit.is_tracing() and A.shape[-1] != B.shape[-2 if B.ndim > 1 else 0]:
         raise ValueError(
             f"A has shape {tuple(A.shape)} and B has shape {tuple(B.shape)}; "
             "matmul takes A as M x K and B as K x N"
         )
-    A, B = autocast(A), autocast(B)
     return _with_vectors(A, B.transpose(-1, -2) if B.ndim > 1 else B, None, precision)
 
 
@@ -127,7 +150,9 @@ def _with_vectors(a: Tensor, b: Tensor, bias: Tensor | None, precision: str | No
         return _with_vectors(a, b[None], bias, precision).squeeze(-1)
     if a.ndim == 1:
         return _with_vectors(a[None], b, bias, precision).squeeze(-2)
-    if precision is not None and precision not in PRECISIONS.get(a.dtype, ()):
-        check_precision(precision)
-        precision = None
-    return product(a, b, bias, precision)
+    return product(a, b, bias, precision if precision is None else _offered(precision, a))
+
+
+def _offered(precision: str | None, operand: Tensor) -> str | None:
+    check_precision(precision)
+    return precision if precision in PRECISIONS.get(operand.dtype, ()) else None

@@ -24,15 +24,24 @@ _library = torch.library.Library("simplegemm", "IMPL")
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None, precision: str | None) -> Tensor:
-    if a.ndim > 2 and not a.is_contiguous() and _is_worth_folding(a, b):
+    if a.ndim > 2 and _is_worth_folding(a, b):
         a = a.contiguous()
-    elif b.ndim > 2 and bias is None and not _is_shared(b) and _has_thin_matrices(b, a):
+    elif b.ndim > 2 and bias is None and _is_worth_swapping(a, b):
         return product(b, a, None, precision).transpose(-1, -2).contiguous()
     if needs_dispatcher(a, b, bias):
         return _call_op(a, b, bias, precision)
     if needs_grad(a, b, bias):
         return _Product.apply(a, b, bias, precision)
     return _multiply(a, b, bias, precision)
+
+
+def is_one_gemm(a: Tensor, b: Tensor) -> bool:
+    """Whether `product` hands these to `gemm` as they are."""
+    return not (_is_worth_folding(a, b) or _is_worth_swapping(a, b))
+
+
+def _is_worth_swapping(a: Tensor, b: Tensor) -> bool:
+    return not _is_shared(b) and _has_thin_matrices(b, a)
 
 
 def _is_shared(matrices: Tensor) -> bool:
@@ -46,6 +55,8 @@ def _has_thin_matrices(batched: Tensor, other: Tensor) -> bool:
 
 def _is_worth_folding(a: Tensor, b: Tensor) -> bool:
     """Whether to copy `a`, so that `gemm` can read all its rows as one matrix."""
+    if a.is_contiguous():
+        return False
     steps = [(a.shape[axis], a.stride(axis)) for axis in range(a.ndim - 1) if a.shape[axis] != 1]
     pairs = zip(steps, steps[1:], strict=False)
     folds = all(outer == size * inner for (_, outer), (size, inner) in pairs)

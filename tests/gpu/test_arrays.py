@@ -120,6 +120,21 @@ def test_matmul_is_cupy_s_own_operator(shapes):
         np.testing.assert_array_equal(result.get(), a.get() @ b.get(), strict=True)
 
 
+def test_repeated_cupy_calls_follow_their_arrays_and_scalars():
+    cupy = pytest.importorskip("cupy")
+    rows = cupy.random.randint(-3, 4, (3, 8, 4001)).astype(cupy.float32)
+    c, bias = cupy.ones((8, 8), cupy.float32), cupy.arange(8, dtype=cupy.float32)
+    for alpha, a in enumerate([*rows, *rows[:, ::-1]], 1):
+        expected = alpha * a.get() @ rows[0].get().T + bias.get()
+        np.testing.assert_array_equal(gemm(a, rows[0], alpha=alpha, bias=bias).get(), expected)
+        expected -= c.get()
+        assert gemm(a, rows[0], c, alpha=alpha, beta=-1, bias=bias) is c
+        np.testing.assert_array_equal(c.get(), expected)
+    gemm(c, c, c.copy())
+    with pytest.raises(ValueError, match="overlap|share"):
+        gemm(c, c, c)
+
+
 @pytest.mark.parametrize("function", [gemm, matmul])
 def test_a_repeated_cupy_call_takes_under_50_us_of_host_time(function):
     cupy = pytest.importorskip("cupy")

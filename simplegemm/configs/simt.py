@@ -8,6 +8,7 @@ from ..core.device import KIB, SHARED_MEMORY, Device
 from ..core.dtypes import FP32, FP64
 from ..core.problem import VECTOR_BYTES, Problem, ceil_div
 from .base import Config
+from .sm90 import MAX_CLUSTER
 
 LANES = (4, 8)  # of a warp, along M and N
 STAGES = 2  # a step lasts longer than a load's latency, so more would hide nothing
@@ -78,6 +79,21 @@ class Simt(Config):
         """The epilogue reuses the stages, for one vector's worth of rows of each thread's sums."""
         return max(
             STAGES * self.stage_bytes(input_size), self.threads * self.patch[1] * VECTOR_BYTES
+        )
+
+    def adds_in_cluster(self, problem: Problem, device: Device) -> bool:
+        """Whether the splits add their sums in shared memory, so that one launch is enough.
+
+        Clusters are placed less evenly than blocks, which loses once two share an SM.
+        """
+        splits, sums = self.split_k or 1, FP32.bytes(self.blk[0] * self.blk[1])
+        return (
+            1 < splits <= MAX_CLUSTER
+            and device.capability == (9, 0)
+            and problem.a.dtype == FP32
+            and not self.turing
+            and sums <= self.shared_bytes(FP32.size)
+            and self.tile_count(problem) <= device.clusters(splits)
         )
 
     def registers(self, input_size: int) -> int:

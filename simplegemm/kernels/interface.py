@@ -91,6 +91,10 @@ class GemmSpec:
         return self.layout[0] == "k", self.layout[1] == "k"
 
 
+class ClusterSimtSpec(GemmSpec):
+    kernel_class = "simt.cluster.ClusterSimtKernel"
+
+
 @dataclass(frozen=True)
 class RepackSpec:
     element_size: int

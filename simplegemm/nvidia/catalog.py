@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import chain, product
 from typing import NamedTuple
 
-from ..configs import Config, family_of
+from ..configs import Config, Simt, family_of
 from ..core import epilogue as core
 from ..core.device import Device
 from ..core.dtypes import FP32, DType, Precision
@@ -67,7 +67,8 @@ def _of_every_candidate(problem: Problem, device: Device, family: Config) -> lis
         configs = list(survey(inner, device, family)[1].configs)
     distinct: dict[tuple, Config] = {}
     for each in configs:
-        key = each.compiled, each.splits_through_workspace
+        in_cluster = isinstance(each, Simt) and each.adds_in_cluster(inner, device)
+        key = each.compiled, each.splits_through_workspace, in_cluster
         if key not in distinct and each.why_not(inner, device) is None:
             distinct[key] = each
     steps = [step for each in distinct.values() for step in launches(problem, each, device)[0]]

@@ -13,13 +13,16 @@ LOOP_INSTRUCTIONS = 12  # for each step: the barrier, counters and addresses
 COPY_INSTRUCTIONS = 8  # for each vector: its load, its address and the stores that transpose it
 CYCLES_PER_FRAGMENT_LOAD = 2  # of shared memory's time
 CYCLES_PER_STORED_RUN = 250
+# Adding splits in a cluster saves the host a launch, which is worth so much of the GPU's time.
+CLUSTER_MICROSECONDS = 2.0
 
 
 def estimate(problem: Problem, config: Simt, device: Device) -> float:
     """In microseconds."""
     resident = config.blocks_per_sm(problem.a.dtype.size, device.shared_memory)
     wave_cycles = partial(_wave_cycles, problem, config, device)
-    return in_waves(problem, config, device, resident, wave_cycles)
+    saved = CLUSTER_MICROSECONDS * config.adds_in_cluster(problem, device)
+    return in_waves(problem, config, device, resident, wave_cycles) - saved
 
 
 def _wave_cycles(problem: Problem, config: Simt, device: Device, blocks: int, steps: int) -> float:

@@ -39,6 +39,17 @@ def test_every_edge_of_a_tile_and_every_count_of_steps(config, dtype, layout):
             checked_gemm(a, b, config=config)
 
 
+@pytest.mark.parametrize("tile", [(64, 64, 16), (16, 128, 32)], ids=str)
+def test_hopper_adds_a_few_splits_in_the_same_launch(tile):
+    a, b = random(2, 20, 512, dtype=FP32), random(2, 131, 512, dtype=FP32)
+    for splits in (2, 3, 8):
+        config = Simt(tile=tile, split_k=splits)
+        steps = simplegemm.plan(a, b, config=config).steps
+        assert len(steps) == (1 if torch.cuda.get_device_capability() == (9, 0) else 2)
+        checked_gemm(a, b, config=config)
+        checked_gemm(a, b, config=config, beta=0.5, bias=random(131, dtype=FP32), activation="relu")
+
+
 def test_a_product_with_the_identity_keeps_every_bit_even_of_subnormals():
     a = random(100, 96, dtype=FP32)
     a[::2] *= 2.0**-130

@@ -184,7 +184,7 @@ def cholesky(size: int = 32768, block: int = 4096, json: Path | None = None) -> 
     check_outputs(None, json)
     torch.manual_seed(0)
     matrix = torch.randn(size, size, dtype=torch.float64, device="cuda")
-    matrix = matrix @ matrix.T / size
+    matrix = (matrix @ matrix.T).div_(size)
     matrix.diagonal().add_(0.01)  # a condition number near 400
     sides = {
         "cuBLAS": lambda a, b, c: c.addmm_(a, b.T, alpha=-1),

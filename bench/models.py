@@ -9,6 +9,7 @@ and are then timed one at a time. The "moe" and "fused" ones add `switch_layers(
 import copy
 import gc
 import multiprocessing
+import operator
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -157,8 +158,9 @@ def measure(
     # Switched layers call our kernels directly, so a fused model's count leaves theirs out.
     row |= {"products": counts.total(), "our_products": counts[None]}
     samples = race(captured(steps) if mode == "graphs" else steps, seconds)
-    stock, enabled = map(statistics.median, samples.values())
-    return row | {"speedup": round(stock / enabled, 4), "milliseconds": samples}
+    # Each pair is from neighbouring turns, so a slow spell of the host falls on both of its steps.
+    speedup = statistics.median(map(operator.truediv, *samples.values()))
+    return row | {"speedup": round(speedup, 4), "milliseconds": samples}
 
 
 def free_memory() -> None:

@@ -1,18 +1,22 @@
 """Measures `simplegemm.enable()` and `linear` call by call, against stock PyTorch.
 
-python bench/routing.py host kinds invariant unfolded --json bench/routing.json
+python bench/routing.py host slowed invariant unfolded --json bench/calls.json
+python bench/routing.py kinds --json bench/routing.json
 """
 
 import statistics
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import torch
 import typer
 from torch import Tensor
+from torch._inductor.select_algorithm import extern_kernels
 from torch.nn import functional
 
 import simplegemm
@@ -30,6 +34,7 @@ from simplegemm.torch_ops.routing.ledger import LEDGER
 FORMAT = Format("simplegemm-routing", 1)
 SEED, SHAPES_DRAWN = 17, 16  # of each population
 REST_SECONDS = 0.005
+EVICTING_BYTES = 2**22  # more than a core's own caches hold
 
 Row = dict[str, Any]
 
@@ -47,16 +52,21 @@ def compile_at_once(plans: Iterable[Plan]) -> None:
     compile_plans(plans, device.describe(torch.cuda.current_device()).target)
 
 
-def host() -> Iterator[Row]:
+def back_to_back(work: timing.Work) -> float:
+    return timing.host_time(work, rounds=5)
+
+
+def host(clock: Callable[[timing.Work], float] = back_to_back) -> Iterator[Row]:
     """The time for which a repeated call keeps the CPU busy."""
     x, w, bias, out = random(256, 512), random(512, 512), random(512), random(256, 512)
     token, layer, heads = random(1, 4096), random(4096, 4096), random(8, 128, 128)
     plan = simplegemm.plan
     compile_at_once([plan(x, w), plan(x, w, bias=bias), plan(token, layer), plan(heads, heads)])
-    whole = torch.ones(256, 512, device="cuda", dtype=torch.float32)
+    whole, columns = torch.ones(256, 512, device="cuda", dtype=torch.float32), w.T
     works = {
         "mm": partial(torch.mm, x, w.T),
         "mm with out": partial(torch.mm, x, w.T, out=out),
+        "mm in compiled code": lambda: extern_kernels.mm(x, columns, out=out),
         "bmm": partial(torch.bmm, heads, heads.mT),
         "linear with a bias": partial(functional.linear, x, w, bias),
         "linear of one token": partial(functional.linear, token, layer),
@@ -67,8 +77,21 @@ def host() -> Iterator[Row]:
         times: tuple[list, list] = [], []
         for is_enabled in (False, True, True, False) * 3:
             with simplegemm.enable() if is_enabled else nullcontext():
-                times[is_enabled].append(timing.host_time(work, rounds=5))
+                times[is_enabled].append(clock(work))
         yield row(name, *map(statistics.median, times), routed=None in LEDGER.calls_by_reason())
+
+
+def slowed() -> Iterator[Row]:
+    """As `host`, but a call finds the CPU's caches full of other data, as amid a model's code."""
+    other_data = np.zeros(EVICTING_BYTES, np.uint8)
+
+    def once(work: timing.Work) -> float:
+        other_data[::64] += 1
+        start = time.perf_counter()
+        work()
+        return 1e6 * (time.perf_counter() - start)
+
+    return host(lambda work: statistics.median(once(work) for _ in range(25)))
 
 
 def odd_cases() -> list[Case]:
@@ -137,7 +160,7 @@ def unfolded() -> Iterator[Row]:
 
 
 PARTS: dict[str, Callable[[], Iterator[Row]]] = {
-    part.__name__: part for part in (host, kinds, invariant, unfolded)
+    part.__name__: part for part in (host, slowed, kinds, invariant, unfolded)
 }
 
 

@@ -8,11 +8,13 @@ import threading
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from same_as_stock import SameAsStock, operator, operator_calls, ours
+from torch.utils.flop_counter import FlopCounterMode
 
 import simplegemm
 from simplegemm import nvidia
@@ -24,7 +26,7 @@ from simplegemm.core.dtypes import BF16, C64, FP32
 from simplegemm.core.roles import BUFFERS
 from simplegemm.frontend import calls, reference
 from simplegemm.selection import direct, tables
-from simplegemm.torch_ops.routing import enabling, policy, record, router
+from simplegemm.torch_ops.routing import enabling, inductor, policy, record, router
 from simplegemm.torch_ops.routing.ledger import LEDGER
 
 pytestmark = pytest.mark.filterwarnings("ignore:simplegemm found no GPU")
@@ -95,6 +97,27 @@ class TestOnTheCpu(SameAsStock):
 def multiply(size=256, dtype=torch.bfloat16):
     a = torch.ones(size, size, dtype=dtype)
     assert (a @ a.T)[0, 0] == size
+
+
+def test_compiled_code_skips_the_dispatcher_unless_something_watches_it(launched, monkeypatch):
+    simplegemm.enable()
+    externs = SimpleNamespace(mm=torch.mm, addmm=torch.addmm, bmm=print)
+    monkeypatch.setitem(sys.modules, inductor.MODULE, SimpleNamespace(extern_kernels=externs))
+    a, out = torch.ones(256, 256), torch.empty(256, 256)
+    assert externs.mm(a, a, out=out) is out  # Inductor came after `enable`: this call finds it.
+    assert externs.mm is not torch.mm and externs.bmm is print
+    assert externs.addmm(a[0], a, a, alpha=1, beta=1, out=out).eq(257).all()
+    assert externs.mm(a[:, :0], a[:0], out=out).eq(0).all()  # on PyTorch's kernel
+    with FlopCounterMode(display=False) as counter:
+        externs.mm(a, a, out=out)
+    with torch.profiler.profile() as profile:
+        externs.mm(a, a, out=out)
+    assert counter.get_total_flops() == 2 * 256**3
+    assert "aten::mm" in [each.name for each in profile.events()]
+    assert externs.mm(a.to("meta"), a.to("meta"), out=out.to("meta")).is_meta
+    assert len(launched) == 4 and out.eq(256).all()
+    simplegemm.disable()
+    assert (externs.mm, externs.addmm, externs.bmm) == (torch.mm, torch.addmm, print)
 
 
 def test_disable_and_the_end_of_a_block_put_back_what_was_there(launched):
@@ -183,6 +206,13 @@ def test_the_direct_kernel_takes_back_what_the_tiles_lose(monkeypatch):
     monkeypatch.setattr(direct, "AUTOMATIC", True)
     assert policy.why_not(tiny.problem(), H100) is None
     assert "complex" in policy.why_not(complex_cube.problem(), H100)
+
+
+def test_attention_in_full_fp32_stays_with_pytorch_where_its_result_is_narrow():
+    values = Case(FP32, 512, 64, 512, batch=256, layout="kn")
+    assert "33 to 64" in policy.why_not(values.problem(), H100)
+    for change in ({"n": 512, "k": 64}, {"n": 16}, {"batch": 4}, {"precision": "tf32"}):
+        assert policy.why_not(replace(values, **change).problem(), H100) is None
 
 
 def test_an_amd_card_is_not_sent_to_tune():

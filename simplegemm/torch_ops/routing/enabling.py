@@ -11,6 +11,7 @@ import torch
 from ...selection import direct
 from .. import switched
 from . import grouped, invariant, vectors
+from .inductor import SHORTCUTS, hide_from_dynamo
 from .ledger import LEDGER
 from .operators import OPERATORS
 from .precisions import by_type
@@ -87,6 +88,7 @@ def _switch_to(router: Router | None) -> None:
     global _active
     with _lock:
         if _active:
+            SHORTCUTS.withdraw()
             _active[1]._destroy()  # which puts back the kernels that it replaced
             _active = None
         if router:
@@ -98,15 +100,17 @@ def _install(router: Router) -> torch.library.Library:
     library = torch.library.Library("aten", "IMPL")
     if not _has_kernel("mm"):  # as in a build for CPUs
         return library
+    kernels = dict(_kernels(router))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name, kernel in _kernels(router):
-            _hide_from_dynamo(kernel)
+        for name, kernel in kernels.items():
+            hide_from_dynamo(kernel)
             library.impl(name, kernel, DISPATCH_KEY, with_keyset=True, allow_override=True)
         if router.batch_invariant:
-            _hide_from_dynamo(invariant.linear)
+            hide_from_dynamo(invariant.linear)
             for key in (DISPATCH_KEY, f"Autograd{DISPATCH_KEY}"):
                 library.impl("linear", invariant.linear, key, allow_override=True)
+    SHORTCUTS.offer(kernels, DISPATCH_KEY)
     return library
 
 
@@ -117,7 +121,7 @@ def _kernels(router: Router) -> Iterator[tuple[str, Callable]]:
     # Without the direct kernel, most of these would only pay for a trip through Python.
     if direct.AUTOMATIC or router.batch_invariant:
         for name in vectors.READERS:
-            _hide_from_dynamo(of_matrices := router.kernel_for(name, stock := _stock_kernel(name)))
+            hide_from_dynamo(of_matrices := router.kernel_for(name, stock := _stock_kernel(name)))
             yield name, vectors.kernel_for(name, of_matrices, stock)
 
 
@@ -129,13 +133,3 @@ def _has_kernel(name: str) -> bool:
 
 def _stock_kernel(name: str) -> object:
     return torch.library.get_kernel(f"aten::{name}", DISPATCH_KEY)
-
-
-def _hide_from_dynamo(function: Callable) -> None:
-    """At a graph break, torch.compile would try to compile the kernel itself.
-
-    `torch.compiler.disable` does the same, but at a cost in each call.
-    """
-    eval_frame = torch._C._dynamo.eval_frame
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))

@@ -1,6 +1,7 @@
 """Which of the products that our kernels can run are better left with PyTorch's."""
 
 from ...core.device import AmdDevice, Device
+from ...core.dtypes import FP32
 from ...core.problem import Problem
 from ...nvidia.planner import normalize, simplified, weighed
 from ...selection import direct, tables
@@ -36,6 +37,13 @@ def _losing_kind(problem: Problem) -> str | None:
     shortest, middle, longest = sorted((problem.m, problem.n, problem.k))
     if middle <= NARROW_SIZE and problem.batch_count * longest >= MANY_ROWS:
         return "many tiny matrices, or one long and narrow one"
+    narrow, wide = sorted((problem.m, problem.n))
+    if (
+        (problem.a.dtype == FP32 and not problem.precision)
+        and NARROW_SIZE // 2 < narrow <= NARROW_SIZE
+        and problem.batch_count * wide >= MANY_ROWS
+    ):
+        return "a long fp32 result of 33 to 64 rows or columns"
     if shortest == 1 and problem.a.dtype.bits > 16:
         return "vectors of 32 bits or more"
     if (

@@ -12,6 +12,7 @@ from torch import Tensor
 from ...core.device import describe
 from ...frontend.calls import MAX_CALLS_PER_SHAPE, MAX_REMEMBERED_SHAPES
 from . import policy, routes
+from .inductor import SHORTCUTS
 from .ledger import LEDGER, Tally
 from .operators import Arrays, Terms, result_shape
 from .precisions import ByType, settled
@@ -58,6 +59,7 @@ class Router:
             return result
 
         def first_call(key: tuple, arrays: Arrays, alpha: Any, beta: Any, terms: Terms) -> tuple:
+            SHORTCUTS.attach()
             known = remembered.get(key, ())
             with torch._C.DisableTorchFunction():
                 if _resizes_out(name, arrays, terms):

@@ -21,7 +21,10 @@ BARRIER_BYTES = KIB  # the barriers need less, but tiles start on 1 KiB boundari
 MAX_STAGES = 16
 MAX_CLUSTER = 8
 WGMMA_ROWS = (64, 128, 256)  # of a tile: one or two instructions for each of two warpgroups
+PART_COLUMNS = 32  # each width takes its own copy of the main loop's instructions
 MAX_SUM_REGISTERS = 208  # of a consumer thread's 240
+# A program may spill a few registers, which costs less than a smaller tile or an exposed store.
+LEAST_ROOM = TOLERATED_SPILL = 16
 
 
 @dataclass(frozen=True, repr=False)
@@ -122,6 +125,9 @@ class Sm90(Config):
             epilogue += activation + 8 * len(fusion.outputs + fusion.arrays)
             epilogue += 8 * len(fusion.matrices[bool(held) :])
         waiting = held.bytes(self.accumulators >> terms.is_gated) // 4 if held else 0
+        room = MAX_SUM_REGISTERS - self.accumulators - waiting
+        if fusion and LEAST_ROOM <= room < epilogue <= room + TOLERATED_SPILL:
+            epilogue = room
         return self.accumulators + waiting + max(is_promoted * self.mma_tile[1] // 2, epilogue)
 
     def stage_bytes(self, a: DType, b: DType) -> int:
@@ -138,6 +144,12 @@ class Sm90(Config):
         if self.is_swapped:
             return 64, math.gcd(self.mma_tile[1], 32)
         return 16, math.gcd(self.mma_tile[1], 128 // output_size)
+
+    def part_size(self, dtype: DType, precision: Precision) -> int | None:
+        """A persistent tile loads and multiplies a group's rows in parts of so many, if it can."""
+        size = PART_COLUMNS if self.is_swapped else WGMMA_ROWS[0]
+        has_parts = self.is_persistent and self.blk[0] > size and self.blk[0] % size == 0
+        return size if has_parts and not promotes(dtype, precision) else None
 
     def chunk_count(self, output_size: int) -> int:
         """For each warp."""
@@ -165,6 +177,9 @@ class Sm90(Config):
         fixed, own = self.fixed, kernels_for(problem)
         launch = {name: fixed[name] for name in self.RUN_TIME_FIELDS if name in fixed}
         matching = [kernel for kernel in own if self._agrees_with(kernel)]
+        is_long = (fusion := problem.fusion) and (fusion.is_gated or fusion.outputs)
+        if is_long and not promotes(problem.a.dtype, problem.precision):
+            matching = list(filter(_suits_long_epilogue, matching)) or matching
         for kernel in matching or self._nearest_kernels(own):
             base = replace(self, **(kernel._asdict() | fixed))._with_stages(problem)
             for variant in dict.fromkeys(each._replace(**launch) for each in variants(kernel)):
@@ -297,3 +312,8 @@ class Sm90(Config):
         if splits > 1 and sent > stages:
             return f"the stages have no room for the sums that cluster {self.cluster} exchanges"
         return None
+
+
+def _suits_long_epilogue(kernel: Kernel) -> bool:
+    """A cooperative tile's epilogue idles the tensor cores, and odd widths make narrow stores."""
+    return kernel.schedule != "cooperative" and (kernel.tile[1] < 64 or kernel.tile[1] % 64 == 0)

@@ -41,16 +41,22 @@ class EpilogueParams(NamedTuple):
         c = pointer(numeric(dtype), view.address)
         return self._replace(arguments=self.arguments._replace(c=view), c=c)
 
+    def load_each(
+        self, dtype: type[cutlass.Numeric], view: View, places: list, batch: tuple[Int32, Int32]
+    ) -> cute.Tensor:
+        """An array at each (row, column). Places past C's edge read the edge."""
+        values, shape = cute.make_rmem_tensor(len(places), dtype), self.shape
+        for i, (row, column) in enumerate(places):
+            inside = cutlass.min(row, shape.rows - 1), cutlass.min(column, shape.columns - 1)
+            values[i] = vector_at(element(dtype, view, *inside, batch), 1)[0]
+        return values
+
     def gather(
         self, dtype: type[cutlass.Numeric], view: View, places: list, batch: tuple[Int32, Int32]
     ) -> cute.Tensor:
-        """An array at each (row, column), widened. Places past C's edge read the edge."""
-        narrow, shape = cute.make_rmem_tensor(len(places), dtype), self.shape
-        for i, (row, column) in enumerate(places):
-            inside = cutlass.min(row, shape.rows - 1), cutlass.min(column, shape.columns - 1)
-            narrow[i] = vector_at(element(dtype, view, *inside, batch), 1)[0]
+        """The same, widened."""
         values = cute.make_rmem_tensor(len(places), type(self.alpha))
-        values.store(convert(narrow.load(), type(self.alpha)))
+        values.store(convert(self.load_each(dtype, view, places, batch).load(), type(self.alpha)))
         return values
 
 

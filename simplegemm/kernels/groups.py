@@ -4,6 +4,8 @@ The batch coordinates of a tile are (end, group), and its place along the groupe
 that the group ends at the matrix's edge: see `core.groups.right_aligned`.
 """
 
+from itertools import accumulate, pairwise
+
 import cutlass
 from cutlass import Int32, cute
 
@@ -12,6 +14,8 @@ from .records import GroupEnds, Schedule
 from .scheduler import Position, Work, locate
 
 SWIZZLE = 16  # rows of tiles that a large group is walked in, so that a wave shares its loads
+PER_LANE = 4  # groups. Each pass of a search waits for a dozen shuffles, so most need only one.
+AT_ONCE = 32 * PER_LANE
 
 
 def find_tile(
@@ -25,7 +29,7 @@ def find_tile(
     if axis is None:
         return work, locate(schedule, work.tile), origin
     (ends,) = all_ends
-    # The searches below take 32 ends at a time, and should wait for memory only once.
+    # The searches below take some ends at a time, and should wait for memory only once.
     ahead = cutlass.min(32 * cute.arch.lane_idx(), ends.groups - 1) * ends.stride
     # Spelled out, because the DSL's own prefetch does not compile before Hopper.
     cute.arch.inline_ptx("prefetch.global.L1 [{$r0}];", read_only_args=[ends.address + 4 * ahead])
@@ -38,7 +42,7 @@ def find_tile(
         place = at[:2]
     else:
         length, across = (tile[0], schedule.tiles_n) if axis == "m" else (tile[1], schedule.tiles_m)
-        group, begin, end, index = _group_of(ends, work.tile, length, across)
+        group, begin, end, index = _group_of(ends, _rotated(schedule, work.tile), length, across)
         stripe, index = divide(index, SWIZZLE * across)
         height = cutlass.min(ceil_div(end - begin, length) - stripe * SWIZZLE, SWIZZLE)
         other, along = divide(index, cutlass.max(height, 1))
@@ -48,30 +52,51 @@ def find_tile(
     return work, Position(*place, end, group), origin
 
 
-@cute.jit
-def _read_ends(ends: GroupEnds, first: Int32, least: Int32) -> Int32:
-    """Lane l gets the end of group `first + l`. An end that falls, or passes the size, is moved."""
-    lane = cute.arch.lane_idx()
-    group = cutlass.min(first + lane, ends.groups - 1)
-    end = vector_at(pointer(Int32, ends.address) + group * ends.stride, 1)[0]
-    end = cutlass.min(cutlass.max(end, least), ends.size)
-    for step in cutlass.range_constexpr(5):  # a lane with no neighbour there gets its own value
-        end = cutlass.max(end, cute.arch.shuffle_sync_up(end, 1 << step, mask_and_clamp=0))
-    return end
+def _rotated(schedule: Schedule, tile: Int32) -> Int32:
+    """Workers share the schedule's last tiles, which may not exist. So those mean the first."""
+    shared, beyond = divide(schedule.shared_steps, schedule.pitch)[0], tile - schedule.whole_items
+    return Int32(cutlass.select_(beyond < 0, tile + shared, beyond))
 
 
-def _begins(end: Int32, least: Int32) -> Int32:
-    before = cute.arch.shuffle_sync_up(end, 1, mask_and_clamp=0)
-    return Int32(cutlass.select_(cute.arch.lane_idx() == 0, least, before))
+def _read_bounds(ends: GroupEnds, first: Int32, least: Int32) -> list[Int32]:
+    """Where each of this lane's groups begins, and the last ends.
+
+    An end that falls, or passes the size, is moved.
+    """
+    lane, bounds = cute.arch.lane_idx(), [least]
+    for i in range(PER_LANE):
+        group = cutlass.min(first + PER_LANE * lane + i, ends.groups - 1)
+        end = vector_at(pointer(Int32, ends.address) + group * ends.stride, 1)[0]
+        bounds.append(cutlass.min(cutlass.max(end, bounds[-1]), ends.size))
+    before = Int32(cutlass.select_(lane == 0, least, _from_lane_before(bounds[-1], 1)))
+    for step in range(5):
+        before = cutlass.max(before, _from_lane_before(before, 1 << step))
+    return [cutlass.max(each, before) for each in bounds]
+
+
+def _from_lane_before(value: Int32, distance: int) -> Int32:
+    """A lane with no neighbour there gets its own value."""
+    return cute.arch.shuffle_sync_up(value, distance, mask_and_clamp=0)
+
+
+def _last_reached(index: Int32, starts: list[Int32], *columns: list[Int32]) -> list[Int32]:
+    """From each column, the value for the last of `starts` that is at most `index`."""
+    found = [column[0] for column in columns]
+    for i in range(1, PER_LANE):
+        pairs = zip(columns, found, strict=True)
+        found = [Int32(cutlass.select_(starts[i] <= index, new[i], old)) for new, old in pairs]
+    return found
 
 
 @cute.jit
 def _range_of(ends: GroupEnds, group: Int32) -> tuple[Int32, Int32]:
     begin, end, least = Int32(0), Int32(0), Int32(0)
-    for first in cutlass.range(0, group + 1, 32, unroll=1):
-        end = _read_ends(ends, first, least)
-        begin, least = _begins(end, least), cute.arch.shuffle_sync(end, 31)
-    return cute.arch.shuffle_sync(begin, group & 31), cute.arch.shuffle_sync(end, group & 31)
+    for first in cutlass.range(0, group + 1, AT_ONCE, unroll=1):
+        bounds = _read_bounds(ends, first, least)
+        begin, end = _last_reached(group % PER_LANE, list(range(PER_LANE)), bounds, bounds[1:])
+        least = cute.arch.shuffle_sync(bounds[-1], 31)
+    holder = divide(group, PER_LANE)[0] & 31
+    return cute.arch.shuffle_sync(begin, holder), cute.arch.shuffle_sync(end, holder)
 
 
 @cute.jit
@@ -79,22 +104,27 @@ def _group_of(
     ends: GroupEnds, index: Int32, length: Int32, across: Int32
 ) -> tuple[Int32, Int32, Int32, Int32]:
     """The group of tile `index`, its begin and end, and the tile's number within it."""
-    lane = cute.arch.lane_idx()
     group, begin, end, least, first = Int32(0), Int32(0), Int32(0), Int32(0), Int32(0)
     while (first < ends.groups) & (begin == end):
-        own_end = _read_ends(ends, first, least)
-        own_begin = _begins(own_end, least)
-        own_tiles = ceil_div(own_end - own_begin, length) * across
-        passed = own_tiles  # the tiles up to and with this lane's group
-        for step in cutlass.range_constexpr(5):
-            earlier = cute.arch.shuffle_sync_up(passed, 1 << step, mask_and_clamp=0)
-            passed += Int32(cutlass.select_(lane >= 1 << step, earlier, 0))
-        holder = cute.arch.popc(cute.arch.vote_ballot_sync(passed <= index))
+        bounds = _read_bounds(ends, first, least)
+        starts = _first_tiles(bounds, length, across)
+        holder = cute.arch.popc(cute.arch.vote_ballot_sync(starts[-1] <= index))
         if holder < 32:
-            group, end = first + holder, cute.arch.shuffle_sync(own_end, holder)
-            begin = cute.arch.shuffle_sync(own_begin, holder)
-            index -= cute.arch.shuffle_sync(passed - own_tiles, holder)
+            own = _last_reached(index, starts, list(range(PER_LANE)), bounds, bounds[1:], starts)
+            place, begin, end, start = [cute.arch.shuffle_sync(Int32(x), holder) for x in own]
+            group, index = first + PER_LANE * holder + place, index - start
         else:
-            index -= cute.arch.shuffle_sync(passed, 31)
-        first, least = first + 32, cute.arch.shuffle_sync(own_end, 31)
+            index -= cute.arch.shuffle_sync(starts[-1], 31)
+        first, least = first + AT_ONCE, cute.arch.shuffle_sync(bounds[-1], 31)
     return group, begin, end, index
+
+
+def _first_tiles(bounds: list[Int32], length: Int32, across: Int32) -> list[Int32]:
+    """The number of the tile at each of this lane's bounds."""
+    counts = [ceil_div(end - begin, length) for begin, end in pairwise(bounds)]
+    own = list(accumulate(counts, initial=Int32(0)))
+    passed = own[-1]
+    for step in range(5):
+        earlier = _from_lane_before(passed, 1 << step)
+        passed += Int32(cutlass.select_(cute.arch.lane_idx() >= 1 << step, earlier, 0))
+    return [(passed - own[-1] + each) * across for each in own]

@@ -9,6 +9,7 @@ from ..core.epilogue import Fusion, Terms
 from ..core.operand import VECTOR_BYTES
 from ..core.roles import VECTORS
 
+GATHERED_STEP_BYTES = 128  # of K, in a tile whose rows are gathered
 STREAM_K_FLAG_BYTES = 2**15
 COPY_THREADS = 256
 COPY_ROWS_PER_THREAD = 4
@@ -56,6 +57,7 @@ class GemmSpec:
     fusion: Fusion | None = None
     grouped_axis: str | None = None
     block_scaled: tuple[bool, ...] = (False, False)  # A, B and any gate
+    gathers: bool = False  # A's rows, by a list
 
     @property
     def is_gated(self) -> bool:
@@ -75,7 +77,7 @@ class GemmSpec:
     def lengths(self) -> dict[str, int]:
         own = {"gate": int(self.is_gated), "ends": int(bool(self.grouped_axis))}
         own["block_scales"] = sum(self.block_scaled)
-        own["prefetches"] = 2 * self.prefetches
+        own["prefetches"], own["gathered"] = 2 * self.prefetches, int(self.gathers)
         return own | epilogue_lengths(self.fusion)
 
     @property

@@ -152,7 +152,7 @@ class Schedule(NamedTuple):
     pitch: Divisor  # stream-K lays the remaining tiles end to end, so many steps apart
     shared_steps: int
     share: Divisor  # ... and cuts them into shares of so many steps
-    is_dynamic: int  # workers draw their items from a counter if one of them is late
+    is_dynamic: int  # workers draw their items from a counter, for groups or if one is late
     keeps_pace: int  # if none is, they wait for each other after each item
 
 
@@ -228,6 +228,7 @@ class GemmArguments(NamedTuple):
     ends: Annotated[tuple[GroupEnds, ...], "ends"] = ()
     block_scales: Annotated[tuple[BlockScales, ...], "block_scales"] = ()  # A's, B's, the gate's
     prefetches: Annotated[tuple[Prefetch, ...], "prefetches"] = ()  # A's and B's
+    gathered: Annotated[tuple[Address, ...], "gathered"] = ()  # the list of A's rows
 
     @property
     def operand_shapes(self) -> list[Shape]:

@@ -101,7 +101,8 @@ def make_cluster(problem: Problem, config: Config, schedule: Schedule) -> Cluste
     partition = config.partition
     rows, columns = partition.multicast
     splits = min(partition.cluster_splits, schedule.splits.value)
-    chunks = config.chunk_count(problem.c.dtype.size)
+    # Further results can make the chunks as narrow as fp32's.
+    chunks = config.chunk_count(4 if problem.epilogue.outputs else problem.c.dtype.size)
     return Cluster(
         rows=Divisor.of(rows),
         columns=columns,

@@ -68,6 +68,12 @@ def test_several_results_on_each_hopper_kernel(hopper):
     check(among_poison, normal(M, K), up, gate=gate, config=hopper, **fused)
 
 
+def test_a_second_result_that_is_wider_than_the_first(hopper):
+    check(
+        among_poison, normal(M, K), weights()[0], epilogue=lambda x: (x, x.float()), config=hopper
+    )
+
+
 def test_a_residual_on_each_hopper_kernel(hopper):
     fused = {"epilogue": residual, "epilogue_args": (normal(M, N), normal(N))}
     check(among_poison, normal(M, K), weights()[0], config=hopper, **fused)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import simplegemm
 from simplegemm.configs import Sm90
+from simplegemm.selection import grouping
 
 from .harness import runs_here, skip_unless_supported
 from .test_fused import HOPPER, REAL_KINDS, among_poison, keeps_both, on_gpu, residual
@@ -16,6 +17,7 @@ M, N, K = 330, 136, 72
 ENDS = [0, 1, 20, 20, 290, 323]
 SWAPPED = {
     "swapped": Sm90((144, 128, 64), schedule="cooperative", cluster=(1, 2)),
+    "narrowing": Sm90((192, 128, 64), schedule="pingpong", cluster=(1, 2)),
     "swapped-small": Sm90((16, 64, 128), schedule="pingpong", cluster=(2, 1)),
 }
 UNSWAPPED = [name for name in HOPPER if name != "stream-k"]
@@ -80,6 +82,20 @@ def test_any_ends_stay_inside_the_matrices(family, ends):
 def test_a_group_of_many_tiles_is_walked_in_stripes(family):
     a, b = normal(2500, 16, dtype=torch.float16), normal(2, 136, 16, dtype=torch.float16)
     check_groups(on_gpu, a, b, [7, 2490], config=type(family)(tile=(64, 64, 64)))
+
+
+@pytest.mark.parametrize("name", ["cooperative", "narrowing"])
+@pytest.mark.parametrize("halves_the_tail", [False, True])
+def test_workers_draw_uneven_tiles(name, halves_the_tail, monkeypatch):
+    monkeypatch.setattr(grouping, "LONG_TILE", 0 if halves_the_tail else grouping.LONG_TILE)
+    ends, n = [-5, 300, 20, 310, *range(320, 670, 10), 2**30], 1032 + 8 * halves_the_tail
+    a, b = normal(900, 264), normal(len(ends), n, 264, scale=264**-0.5, major="n")
+    terms = {"bias": normal(len(ends), n), "config": hopper(name, cluster=(1, 1))}
+    groups = torch.tensor(ends, dtype=torch.int32).cuda()
+    (launch,) = simplegemm.plan(a.cuda(), b.cuda(), groups=groups, config=terms["config"]).steps
+    schedule = launch.arguments.schedule
+    assert schedule.is_dynamic and bool(schedule.shared_steps) == halves_the_tail
+    check_groups(among_poison, a, b, ends, **terms)
 
 
 def test_a_graph_replays_after_the_routing_changes():

@@ -7,14 +7,30 @@ both sums of every element that it stores.
 from itertools import product
 
 import cutlass
-from cutlass import Float32, cute
+from cutlass import Float32, Int32, cute
 
 from ...configs import Sm90
+from ...core.dtypes import DType
 from ..common import element, numeric, vector_at, window
 from ..epilogue import EpilogueParams, finish_values, run_program
 from ..interface import GemmSpec
+from ..records import View
 from .loads import swizzled_layout
 from .store import ChunkStore, Corner, Output, load_pairs, prefetch_rows
+
+# Values that go through the whole program together. With a chunk's worth, each step's results
+# would take so many registers that the assembler spills.
+RUN = 8
+
+
+def _in_registers(values: cute.TensorSSA) -> cute.Tensor:
+    registers = cute.make_rmem_tensor(cute.size(values.shape), values.dtype)
+    registers.store(values)
+    return registers
+
+
+def _is_paired(dtype: DType, kind: str) -> bool:
+    return kind == "column" and dtype.size == 2
 
 
 class FusedStore(ChunkStore):
@@ -31,9 +47,28 @@ class FusedStore(ChunkStore):
         vectors, places = super().load_vectors(epilogue, corner), self.vector_places(corner)
         vectors += self.load_named(epilogue.of_gate, self.terms.gate_vectors, corner)
         for (dtype, kind), view in zip(self.fusion.arrays, epilogue.arguments.arrays, strict=True):
-            own = places.get(kind)
-            vectors.append(own and epilogue.gather(numeric(dtype), view, own, corner.batch))
+            if _is_paired(dtype, kind):
+                vectors.append(self._load_paired(epilogue, numeric(dtype), view, corner))
+            else:
+                own = places.get(kind)
+                vectors.append(own and epilogue.gather(numeric(dtype), view, own, corner.batch))
         return vectors
+
+    def _load_paired(
+        self, epilogue: EpilogueParams, dtype: type[cutlass.Numeric], view: View, corner: Corner
+    ) -> cute.Tensor:
+        """Lane l holds columns 2l and 2l + 1 of every 64, in one register."""
+        first, zero = corner.column + 2 * cute.arch.lane_idx(), Int32(0)
+        places = [(zero, first + x + i) for x in range(0, self.columns, 64) for i in range(2)]
+        return cute.recast_tensor(epilogue.load_each(dtype, view, places, corner.batch), Int32)
+
+    def _spread_paired(self, pairs: cute.Tensor, chunk: int, dtype: DType) -> cute.TensorSSA:
+        left, spread = self.place(chunk)[1], cute.make_rmem_tensor(self.length // 2, Int32)
+        for group in range(self.width // 8):
+            register, holder = divmod(left // 2 + 4 * group, 32)
+            pair = cute.arch.shuffle_sync(pairs[register], holder + (cute.arch.lane_idx() & 3))
+            spread[2 * group] = spread[2 * group + 1] = pair
+        return cute.recast_tensor(spread, numeric(dtype)).load()
 
     def prefetch(self, output: Output, corner: Corner) -> None:
         super().prefetch(output, corner)
@@ -66,7 +101,9 @@ class FusedStore(ChunkStore):
             gate = finish_values(epilogue, window(sums, self.columns // 2, self.length), **of_gate)
         arrays = []
         for at, ((dtype, kind), vector) in enumerate(zip(self.fusion.arrays, left, strict=True)):
-            if vector is not None:
+            if _is_paired(dtype, kind):
+                arrays.append(self._spread_paired(vector, chunk, dtype))
+            elif vector is not None:
                 arrays.append(self.spread(vector, chunk, kind))
             elif at == self.preloaded:
                 arrays.append(rounded.load())
@@ -75,10 +112,13 @@ class FusedStore(ChunkStore):
                 self._load_matrix(epilogue, at, self.corner_of(corner, chunk), values)
                 arrays.append(values.load())
         x = finish_values(epilogue, sums, **terms)
-        results = run_program(epilogue, x, gate, arrays, cute.TensorSSA.to)
         others = [cute.make_rmem_tensor(self.length, numeric(x)) for x in self.fusion.outputs]
-        for registers, values in zip((rounded, *others), results, strict=True):
-            registers.store(values.to(registers.element_type))
+        inputs = [each if each is None else _in_registers(each) for each in (x, gate, *arrays)]
+        for start in range(0, self.length, RUN):
+            x, gate, *arrays = (y if y is None else window(y, start, RUN).load() for y in inputs)
+            results = run_program(epilogue, x, gate, arrays, cute.TensorSSA.to)
+            for registers, values in zip((rounded, *others), results, strict=True):
+                window(registers, start, RUN).store(values.to(registers.element_type))
         return [rounded, *others]
 
     def store(

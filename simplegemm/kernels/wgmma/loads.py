@@ -15,6 +15,7 @@ from ..interface import GemmSpec
 from ..records import GemmArguments, Strides, View
 from . import block_scales
 from .instructions import operand_type
+from .narrowing import Parts, parts_of
 from .pipeline import Pipeline, wait_until_empty
 
 
@@ -33,6 +34,7 @@ class TileLoad(NamedTuple):
     operand: TmaOperand
     source: cute.Tensor  # (TMA, step)
     destination: cute.Tensor  # (TMA, stage)
+    parts: Int32 | None = None  # how many to load, if those two have a middle mode of parts
 
 
 class Multicast(NamedTuple):
@@ -86,9 +88,10 @@ def make_operands(
     """A and B, and then the gate, which shares B's stages half and half."""
     (a_shape, b_shape), (a_layout, b_layout) = arguments.operand_shapes, layouts
     if spec.is_gated:
-        half = (cute.size(b_layout, [0]) // 2, None, None)
-        outer = cute.composition(b_layout.outer, half)
-        b_layout = cute.make_composed_layout(b_layout.inner, 0, outer)
+        b_layout = _first_rows(b_layout, cute.size(b_layout, [0]) // 2)
+    if parts := parts_of(spec):
+        a_layout = a_layout if parts.side else _first_rows(a_layout, parts.size)
+        b_layout = _first_rows(b_layout, parts.size) if parts.side else b_layout
     sides = [(spec.a, a_shape, spec.k_major[0], a_layout, arguments.a_policy)]
     sides += [(spec.b, b_shape, spec.k_major[1], b_layout, arguments.b_policy)] * 2
     views = (arguments.a, arguments.b, *arguments.gate)
@@ -111,6 +114,11 @@ def _left_aligned(view: View, bytes_of_k: Int64) -> View:
     return view._replace(address=view.address + bytes_of_k * view.strides.batch0)
 
 
+def _first_rows(layout: cute.ComposedLayout, rows: int) -> cute.ComposedLayout:
+    outer = cute.composition(layout.outer, (rows, None, None))
+    return cute.make_composed_layout(layout.inner, 0, outer)
+
+
 def stages_of(sA: cute.Tensor, sB: cute.Tensor, is_gated: bool) -> tuple:
     """For each of `make_operands`."""
     if not is_gated:
@@ -128,7 +136,14 @@ def place_tiles(
 
 
 def partition_all(
-    axis: str | None, operands: tuple, stages: tuple, tops: list, origin: list, batch: tuple
+    axis: str | None,
+    operands: tuple,
+    stages: tuple,
+    tops: list,
+    origin: list,
+    batch: tuple,
+    parts: Parts | None = None,
+    filled: Int32 | None = None,
 ) -> tuple[TileLoad, ...]:
     """Past a group's last row TMA reads the next group's, which is faster than filling in zeros."""
     rows = [
@@ -140,8 +155,12 @@ def partition_all(
         length, depth = operands[0].coordinates.shape[1] - first_k, cute.size(stages[0], [1])
         first_k = length - depth * cutlass.max(ceil_div(length, depth), 1)
         batch = (batch[0] - length, batch[1])
-    load = partial(partition_loads, batch=batch, first_k=first_k)
-    return tuple(map(load, operands, stages, rows))
+    return tuple(
+        partition_parts(*each, batch, parts.size, filled)
+        if parts and side == parts.side
+        else partition_loads(*each, batch, first_k)
+        for side, each in enumerate(zip(operands, stages, rows, strict=False))
+    )
 
 
 def pull_back(start: Int32, length: int, size: Int32, unit: int) -> Int32:
@@ -165,6 +184,19 @@ def partition_loads(
         operand.atom, 0, cute.make_layout(1), *(cute.group_modes(x, 0, 2) for x in (stages, tiles))
     )
     return TileLoad(operand, source, destination)
+
+
+def partition_parts(
+    operand: TmaOperand, stages: cute.Tensor, top: Int32, batch: tuple, size: int, filled: Int32
+) -> TileLoad:
+    part = (size, cute.size(stages, [1]))
+    matrix = cute.domain_offset((top, 0), matrix_of(operand.coordinates, operand.pointers, batch))
+    tiles = cute.local_tile(matrix, part, (None, None))  # (size, BLK_K, part, step)
+    rooms = cute.local_tile(stages, part, (None, 0, None))  # (size, BLK_K, part, stage)
+    destination, source = cpasync.tma_partition(
+        operand.atom, 0, cute.make_layout(1), *(cute.group_modes(x, 0, 2) for x in (rooms, tiles))
+    )
+    return TileLoad(operand, source, destination, ceil_div(cutlass.max(filled, 0), size))
 
 
 @cute.jit
@@ -210,15 +242,17 @@ def load_steps(
     scales: tuple = (),
     multicasts: tuple[Multicast | None, Multicast | None] = (None, None),
 ) -> None:
-    bits = sum(cute.size(x.destination, [0]) * x.destination.element_type.width for x in loads)
+    """A's load is None if other warps gather its rows."""
+    of_a, of_b = tuple(filter(None, loads[:1])), loads[1:]
+    size = sum(map(_bytes_of, of_a + of_b))
     turns = tuple([Int32(getattr(each, "turn", 0)) for each in multicasts])
     for i in cutlass.range(count, unroll=1):
         stage = wait_until_empty(pipeline, step + i)
         with cute.arch.elect_one():
-            cute.arch.mbarrier_arrive_and_expect_tx(pipeline.full.iterator + stage, bits // 8)
+            cute.arch.mbarrier_arrive_and_expect_tx(pipeline.full.iterator + stage, size)
         turns = (
-            _take_turn(pipeline, loads[:1], first_k + i, stage, multicasts[0], turns[0]),
-            _take_turn(pipeline, loads[1:], first_k + i, stage, multicasts[1], turns[1]),
+            _take_turn(pipeline, of_a, first_k + i, stage, multicasts[0], turns[0]),
+            _take_turn(pipeline, of_b, first_k + i, stage, multicasts[1], turns[1]),
         )
         if cutlass.const_expr(len(scales)):
             block_scales.load(scales, first_k + i, stage, pipeline.full.iterator + stage)
@@ -240,7 +274,17 @@ def _take_turn(
     return turn
 
 
+def _bytes_of(load: TileLoad) -> Int32 | int:
+    box = cute.size(load.destination, [0]) * load.destination.element_type.width // 8
+    return box if load.parts is None else box * load.parts
+
+
+@cute.jit
 def _copy(pipeline: Pipeline, load: TileLoad, k: Int32, stage: Int32, **options: object) -> None:
-    atom = load.operand.multicast_atom if options else load.operand.atom
+    atom = load.operand.multicast_atom if cutlass.const_expr(bool(options)) else load.operand.atom
     options |= {"tma_bar_ptr": pipeline.full.iterator + stage, "cache_policy": load.operand.policy}
-    cute.copy(atom, load.source[None, k], load.destination[None, stage], **options)
+    if cutlass.const_expr(load.parts is None):
+        cute.copy(atom, load.source[None, k], load.destination[None, stage], **options)
+    else:
+        for i in cutlass.range(load.parts, unroll=1):
+            cute.copy(atom, load.source[None, i, k], load.destination[None, i, stage], **options)

@@ -10,6 +10,7 @@ from ..common import divide
 from ..interface import GemmSpec
 from . import block_scales
 from .instructions import promoted_runs
+from .narrowing import narrowed, parts_of
 from .pipeline import Peers, Pipeline, release, release_stage
 
 
@@ -48,7 +49,9 @@ def make_main_loop(
 
 
 def begin(loop: MainLoop, spec: GemmSpec) -> None:
-    if _runs(loop, spec):  # otherwise the first wgmma overwrites the accumulators
+    # Otherwise the first wgmma overwrites them. But the assembler does not know that, and would
+    # keep the old sums alive through an epilogue that needs their registers for further results.
+    if _runs(loop, spec) or (spec.fusion and spec.fusion.outputs):
         loop.acc.fill(0.0)
 
 
@@ -68,17 +71,52 @@ def multiply(
     for step in cutlass.range(start, end, unroll=1):
         if not has_landed:
             cute.arch.mbarrier_wait(full + stage, phase)
+        if cutlass.const_expr(spec.gathers):  # so that wgmma sees what cp.async wrote
+            cute.arch.fence_proxy("async.shared", space="cta")
         wraps = stage == stages - 1
         following, phase = Int32(cutlass.select_(wraps, 0, stage + 1)), phase ^ Int32(wraps)
         if cutlass.const_expr(_runs(loop, spec)):
             has_landed = cute.arch.mbarrier_test_wait(full + following, phase)
             _promote(loop, spec, stage)
         else:
-            _issue(loop, loop.acc, _slices(loop, stage), accumulate=step != first)
+            if cutlass.const_expr(loop.acc is not None):  # None if this warpgroup has no rows
+                _issue(loop, loop.acc, _slices(loop, stage), accumulate=step != first)
             has_landed = cute.arch.mbarrier_test_wait(full + following, phase)
             warpgroup.wait_group(1)
             release_stage(loop.pipeline, previous, loop.peers, is_held=step != first)
         previous, stage = stage, following
+
+
+def multiply_filled(
+    loop: MainLoop, spec: GemmSpec, filled: Int32, first: Int32, start: Int32, end: Int32
+) -> None:
+    """The same, for only those parts of a tile that narrows which have rows."""
+    if (parts := parts_of(spec)) is None:
+        multiply(loop, spec, first, start, end)
+        return
+    own = parts.count if parts.side else cute.size(loop.acc, [1])
+    counts = range(own == parts.count, own + 1)  # of two warpgroups, the second may have no rows
+    filled -= 0 if parts.side else loop.top
+    _multiply_fewest(loop, spec, counts, filled, (first, start, end))
+
+
+@cute.jit
+def _multiply_fewest(
+    loop: MainLoop,
+    spec: cutlass.Constexpr[GemmSpec],
+    counts: cutlass.Constexpr[range],
+    filled: Int32,
+    steps: tuple,
+) -> None:
+    """A binary search among `counts` of parts. Each has a loop of its own."""
+    half = len(counts) // 2
+    if cutlass.const_expr(half == 0):
+        mma, sums, tCrA = narrowed(spec, loop.mma, loop.acc, loop.tCrA, counts[0])
+        multiply(loop._replace(mma=mma, acc=sums, tCrA=tCrA), spec, *steps)
+    elif filled <= counts[half - 1] * parts_of(spec).size:
+        _multiply_fewest(loop, spec, counts[:half], filled, steps)
+    else:
+        _multiply_fewest(loop, spec, counts[half:], filled, steps)
 
 
 def complete(loop: MainLoop, spec: GemmSpec, end: Int32) -> None:

@@ -10,7 +10,7 @@ from cutlass.cute.nvgpu import cpasync
 
 from ...configs.sm90 import MAX_SUM_REGISTERS, Sm90
 from ...core.dtypes import DType, promotes
-from ...core.problem import MAX_SIZE
+from ...core.problem import MAX_SIZE, VECTOR_BYTES
 from .. import pointers
 from ..base import Kernel
 from ..common import aligned_matrices, numeric
@@ -18,7 +18,7 @@ from ..epilogue import make_epilogue
 from ..interface import GemmSpec
 from ..records import Cluster, GemmArguments, Schedule, Shape, View
 from ..scheduler import HANDS_OVER
-from . import block_scales
+from . import block_scales, gather
 from .cluster import Exchange, add_other_splits, find_place, owns
 from .fused_store import FusedStore
 from .instructions import make_mma, operand_type
@@ -30,7 +30,8 @@ from .loads import (
     stages_of,
     swizzled_layout,
 )
-from .mainloop import MainLoop, begin, complete, make_main_loop, multiply
+from .mainloop import MainLoop, begin, complete, make_main_loop, multiply_filled
+from .narrowing import parts_of
 from .pipeline import Peers, init_barriers, make_pipeline
 from .prefetch import prefetch_first_loads
 from .producer import produce
@@ -73,7 +74,7 @@ class PersistentKernel(Kernel):
         needed = registers(spec.c if self.defers else None)
         self.moves_registers = self.consumers == 2 and needed > 96
         self.producer_registers = 24 if needed > 192 else 40 if needed > 160 else 56
-        if any(spec.block_scaled):  # it holds their addresses too
+        if any(spec.block_scaled) or spec.gathers:  # it holds their addresses too
             self.producer_registers = max(self.producer_registers, 40)
 
     def shared_layouts(self) -> list[cute.ComposedLayout]:
@@ -99,6 +100,8 @@ class PersistentKernel(Kernel):
         epilogue = make_epilogue(spec.c, arguments.epilogue, spec.fusion)
         c_pointers = pointers.kept(arguments.aligned_c.strides)
         addresses = (arguments.a.address, arguments.b.address)
+        pitch = Int32(arguments.a.strides.row * spec.a.size // VECTOR_BYTES)
+        sources = [gather.Source(addresses[0], pitch, x, shape.rows) for x in arguments.gathered]
         kernel = self.kernel(
             arguments.schedule,
             cluster,
@@ -109,6 +112,7 @@ class PersistentKernel(Kernel):
             arguments.workspace,
             arguments.ends,
             arguments.block_scales,
+            tuple(sources),
         )
         size = cluster.sharers.value * cluster.splits
         self.launch(kernel, arguments.blocks, stream, cluster=(size, 1, 1), min_blocks_per_mp=1)
@@ -133,6 +137,7 @@ class PersistentKernel(Kernel):
         workspace: Int64,
         ends: tuple,
         scales: tuple,
+        gathered: tuple,
     ) -> None:
         """What the first loads need comes first, and close together: each 64 bytes of parameters
         miss the constant cache once, and the misses follow one another.
@@ -153,9 +158,9 @@ class PersistentKernel(Kernel):
             ):
                 cpasync.prefetch_descriptor(atom)
         smem, tile_warps = cutlass.memory.SmemAllocator(), 4 * self.groups
-        writers = 1 + block_scales.writers(spec)
+        writers = 1 + block_scales.writers(spec) + 32 * gather.warps(spec)
         pipeline = make_pipeline(smem, self.stages, writers, tile_warps * sharers, producer + 1)
-        queue = make_queue(smem, QUEUE_LENGTH, 4 * self.consumers, by_warp=producer + 2)
+        queue = make_queue(smem, QUEUE_LENGTH, producer + gather.warps(spec), by_warp=producer + 2)
         tickets = make_queue(smem, 1, sharers, by_warp=producer + 2)
         barriers = init_barriers(smem, [tile_warps * cluster.splits, tile_warps], producer + 2)
         a_layout, b_layout, c_layout = self.shared_layouts()
@@ -173,11 +178,15 @@ class PersistentKernel(Kernel):
             is_first_block = cute.arch.block_idx_in_cluster() == 0
             if warp == producer:
                 queues, stages = (pipeline, queue, tickets), stages_of(sA, sB, spec.is_gated)
-                groups = (spec.grouped_axis, ends)
+                groups = (spec.grouped_axis, ends, parts_of(spec), spec.gathers)
                 work = (schedule, cluster, workspace)
                 produce(*queues, operands, stages, *work, chunks.shape, *groups)
             elif (warp == producer + 1) & (schedule.is_dynamic != 0) & is_first_block:
-                deal_items(tickets, schedule, workspace, cluster)
+                deal_items(tickets, schedule, workspace, cluster, bool(spec.grouped_axis))
+            elif warp >= producer + 2:
+                for source in gathered:
+                    cute.arch.griddepcontrol_wait()
+                    gather.gather_rows(pipeline, queue, sA, source)
         else:
             if cutlass.const_expr(self.moves_registers):
                 cute.arch.setmaxregister_increase((REGISTERS - self.producer_registers) // 2)
@@ -219,7 +228,7 @@ class PersistentKernel(Kernel):
                     if self.pingpong and index > 0:  # wait for the tensor cores
                         cute.arch.barrier(barrier_id=1 + (index & 1), number_of_threads=256)
                     begin(loop, self.spec)
-                    multiply(loop, self.spec, first, first, end)
+                    multiply_filled(loop, self.spec, task.filled, first, first, end)
                     if cutlass.const_expr(self.pingpong):  # pass them on
                         cute.arch.barrier_arrive(barrier_id=2 - (index & 1), number_of_threads=256)
                     complete(loop, self.spec, end)
@@ -244,7 +253,7 @@ class PersistentKernel(Kernel):
         )
         parts = [self.chunks.part(held, chunk) for chunk in range(self.chunks.count)]
         is_holding, index, first = Boolean(False), Int32(0), Int32(0)
-        held_at = Corner(first, first, (first, first), first, first)  # unused until it holds
+        held_at = Corner(first, first, (first, first), first, first, first)  # unused until it holds
         task = receive(own.queue, index)
         while task.steps != NO_MORE:
             step, end, at = first, first + task.steps, self.corner(own, task)
@@ -256,13 +265,13 @@ class PersistentKernel(Kernel):
             )
             for chunk in cutlass.range_constexpr(self.chunks.count):
                 pause = cutlass.min(step + interval, end)
-                multiply(loop, self.spec, first, step, pause)
+                multiply_filled(loop, self.spec, task.filled, first, step, pause)
                 step = pause
                 if is_holding:
                     self.chunks.store(output, own.sC, held_at, chunk, [parts[chunk]])
                 self.chunks.preload(output, at, chunk, parts[chunk])
             vectors = self.chunks.load_vectors(output.epilogue, at)
-            multiply(loop, self.spec, first, step, end)
+            multiply_filled(loop, self.spec, task.filled, first, step, end)
             held_at, is_holding = at, task.helpers != HANDS_OVER
             complete(loop, self.spec, end)
             self.share_sums(own, task)
@@ -295,4 +304,5 @@ class PersistentKernel(Kernel):
         tile = (self.tile[0], self.chunks.columns)
         top, left = place_tiles(self.spec.grouped_axis, start, tile, sizes, self.chunks.shape)
         top += (own.warp >> 2) % self.groups * (self.tile[0] // self.groups) + 16 * (own.warp & 3)
-        return Corner(top, left, (task.batch0, task.batch1), *start)
+        end = start[self.spec.grouped_axis == "n"] + task.filled
+        return Corner(top, left, (task.batch0, task.batch1), *start, end)

@@ -5,12 +5,15 @@ from cutlass import Int32, Int64, cute
 
 from ..groups import find_tile
 from ..records import Cluster, Schedule
-from ..scheduler import count_work, get_work
+from ..scheduler import Work, count_work, get_work
 from . import block_scales
 from .cluster import find_place
 from .loads import Multicast, TmaOperand, load_shared_steps, partition_all, place_tiles
+from .narrowing import Parts, even_share
 from .pipeline import Pipeline, wait_until_empty
-from .tasks import NO_MORE, Queue, Task, keep_pace, publish, take_item
+from .tasks import NO_MORE, Queue, Task, keep_pace, publish, request_item, take_item
+
+STEPS_TO_DRAW = 8  # whose loads take longer than drawing an item
 
 
 @cute.jit
@@ -26,6 +29,8 @@ def produce(
     units: cutlass.Constexpr[tuple[int, int]],
     axis: cutlass.Constexpr[str | None],
     ends: tuple,
+    parts: cutlass.Constexpr[Parts | None],
+    gathers: cutlass.Constexpr[bool],
 ) -> None:
     """`units` are the rows and columns that the epilogue stores at a time. Groups cut `axis`."""
     place, rows, columns = find_place(cluster), cluster.rows.value, cluster.columns
@@ -45,15 +50,14 @@ def produce(
         for part in cutlass.range(count_work(schedule, item), unroll=1):
             work = get_work(schedule, item, part)
             work, at, origin = find_tile(axis, ends, schedule, work, shared_tile)
-            start = (
-                origin[0] + (at.m * rows + place.row) * tile[0],
-                origin[1] + (at.n * columns + place.column) * tile[1],
-            )
+            numbers = (at.m * rows + place.row, at.n * columns + place.column)
+            start, filled = _place(parts, origin, numbers, tile, operands, (rows, columns))
             # Partial sums that go to memory are a second batch dimension.
             batch1 = at.batch1 + work.split - place.split
-            task = Task(*start, at.batch0, batch1, work.steps, work.share, work.helpers)
+            task = Task(*start, at.batch0, batch1, work.steps, work.share, work.helpers, filled)
             tops = place_tiles(axis, start, tile, [each.rows for each in operands], units)
-            loads = partition_all(axis, operands, stages, tops, origin, at[2:])
+            loads = partition_all(axis, operands, stages, tops, origin, at[2:], parts, filled)
+            loads = (None, *loads[1:]) if cutlass.const_expr(gathers) else loads
             if not axis and index == 0:
                 cute.arch.cluster_wait()  # for the barriers
             if not axis or work.steps > 0:
@@ -61,10 +65,15 @@ def produce(
                 if not axis and index == 0:  # only now, so the above runs beside the last kernel
                     cute.arch.griddepcontrol_wait()
                 shared = (multicasts, block_scales.copies_for(pipeline.scales, tops, at[2:]))
-                load_shared_steps(pipeline, loads, step, work.first_step, work.steps, *shared)
+                if cutlass.const_expr(axis):
+                    _load_and_request(pipeline, loads, step, work, shared, tickets, schedule)
+                else:
+                    load_shared_steps(pipeline, loads, step, work.first_step, work.steps, *shared)
                 step, index = step + work.steps, index + 1
+            elif schedule.is_dynamic != 0:
+                request_item(tickets)
         if schedule.is_dynamic != 0:
-            ticket, taken = take_item(tickets, schedule, taken), taken + 1
+            ticket, taken = take_item(tickets, schedule, taken, bool(axis)), taken + 1
             item = keep_pace(ticket, schedule, workspace, place.worker)
         else:
             item += schedule.workers
@@ -74,3 +83,33 @@ def produce(
         # Other blocks still signal this one's barriers, so it must not exit before they have.
         for i in cutlass.range(cute.size(pipeline.empty), unroll=1):
             wait_until_empty(pipeline, step + i)
+
+
+@cute.jit
+def _load_and_request(
+    pipeline: Pipeline,
+    loads: tuple,
+    step: Int32,
+    work: Work,
+    shared: tuple,
+    tickets: Queue,
+    schedule: Schedule,
+) -> None:
+    """Asks for the next item late, so that it goes to the worker that will be free first."""
+    done, count = Int32(0), cutlass.max(work.steps - STEPS_TO_DRAW, 0)
+    for half in cutlass.range(2, unroll=1):
+        load_shared_steps(pipeline, loads, step + done, work.first_step + done, count, *shared)
+        if (schedule.is_dynamic != 0) & (half == 0):
+            request_item(tickets)
+        done, count = count, work.steps - count
+
+
+def _place(
+    parts: Parts | None, origin: list, numbers: tuple, tile: list, operands: tuple, blocks: tuple
+) -> tuple[list[Int32], Int32]:
+    """The tile's first row and column, and how much of it is filled."""
+    pitch, side = tile[:2], parts.side if parts else 0
+    if parts:
+        pitch[side] = even_share(parts, operands[side].rows - origin[side], blocks[side])
+    start = [origin[i] + numbers[i] * pitch[i] for i in range(2)]
+    return start, cutlass.min(pitch[side], operands[side].rows - start[side]) if parts else Int32(0)

@@ -22,6 +22,7 @@ from ..epilogue import EpilogueParams, finish_values, load_vector
 from ..interface import GemmSpec
 from ..operations import activate
 from ..records import Shape, Strides
+from .narrowing import parts_of
 
 
 class Output(NamedTuple):
@@ -47,6 +48,7 @@ class Corner(NamedTuple):
     batch: tuple[Int32, Int32]
     first_row: Int32  # what lies above this, or left of the next, belongs to another tile
     first_column: Int32
+    end: Int32  # ... and so does what lies from here on along the side that narrows
 
 
 class ChunkStore:
@@ -57,13 +59,15 @@ class ChunkStore:
         stored, results = config.as_stored(spec.terms), spec.terms.result_types(spec.c)
         self.rows, self.columns = stored.mma_tile[0] // config.groups_per_tile, stored.mma_tile[1]
         self.terms, self.transposes = spec.terms, config.is_swapped
-        self.is_right_aligned = spec.grouped_axis == "m"
+        self.is_right_aligned, self.parts = spec.grouped_axis == "m", parts_of(spec)
         self.widest = max(results, key=lambda dtype: dtype.size)
-        self.shape = self.height, self.width = stored.chunk_shape(self.widest.size)  # of a store
-        self.count = stored.chunk_count(self.widest.size)
+        # Many results share a lane's registers, so their chunks are as narrow as fp32's.
+        size = 4 if len(results) > 2 else self.widest.size
+        self.shape = self.height, self.width = stored.chunk_shape(size)  # of a store
+        self.count = stored.chunk_count(size)
         self.length = self.width // 2  # values that one lane holds of a chunk
         room = config.room_for_stores(spec.a, spec.b, spec.precision)
-        room //= stored.store_buffer_bytes(self.widest.size)
+        room //= stored.store_buffer_bytes(size) * self.widest.size // size
         self.buffers = min(room, self.count * len(results))
 
     def place(self, chunk: int) -> tuple[int, int]:
@@ -165,6 +169,8 @@ class ChunkStore:
         """`turn` counts this tile's stores."""
         # A chunk of another tile goes past C's edge, where nothing is written.
         is_own = (at.row >= at.first_row) & (at.column >= at.first_column)
+        if self.parts:
+            is_own &= at[self.parts.side] < at.end
         top = at.row if self.is_right_aligned else at.row & -self.height
         at = at._replace(row=cutlass.select_(is_own, top, output.epilogue.shape.rows))
         if self.transposes:
@@ -272,12 +278,19 @@ def prefetch_rows(
         cute.arch.prefetch(address(row, column).llvm_ptr, cache_level="L2")
 
 
-def load_pairs(address: Callable, at: Corner, shape: Shape, values: cute.Tensor) -> None:
-    """A lane's part of one chunk. Places past C's edge read the edge, which saves a branch."""
+@cute.jit
+def load_pairs(
+    address: cutlass.Constexpr[Callable], at: Corner, shape: Shape, values: cute.Tensor
+) -> None:
+    """A lane's part of one chunk. Two addresses serve all its loads, which saves registers."""
     lane = cute.arch.lane_idx()
     pairs = cute.recast_tensor(values, getattr(cutlass, f"Int{2 * values.element_type.width}"))
-    for half, i in product(range(2), range(cute.size(values) // 4)):
-        row = cutlass.min(at.row + 8 * half + (lane >> 2), shape.rows - 1)
-        column = cutlass.min(at.column + 8 * i + 2 * (lane & 3), (shape.columns - 1) & -2)
-        pair = vector_at(address(row, column), 2)
-        pairs[2 * i + half] = cute.recast_tensor(pair, pairs.element_type)[0]
+    pairs.fill(0)  # or the assembler keeps the registers for values that it never had
+    column = at.column + 2 * (lane & 3)
+    rows = [cutlass.min(at.row + top + (lane >> 2), shape.rows - 1) for top in (0, 8)]
+    starts = [address(row, column) for row in rows]
+    for i in cutlass.range_constexpr(cute.size(values) // 4):
+        if shape.columns - column > 8 * i:
+            for half in cutlass.range_constexpr(2):
+                pair = vector_at(starts[half] + 8 * i, 2)
+                pairs[2 * i + half] = cute.recast_tensor(pair, pairs.element_type)[0]

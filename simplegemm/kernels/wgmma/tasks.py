@@ -1,8 +1,9 @@
 """How a persistent block learns what to do next.
 
 Workers take turns with the items, which keeps neighbouring SMs on neighbouring tiles. But if one of
-them is late, because another kernel holds its SM, all draw their items from a counter instead. The
-producer turns each item into tasks for the consumers.
+them is late, because another kernel holds its SM, all draw their items from a counter instead.
+Groups make the items uneven, so there they always draw. The producer turns each item into tasks for
+the consumers.
 """
 
 from typing import NamedTuple
@@ -33,6 +34,7 @@ class Task(NamedTuple):
     steps: Int32
     share: Int32  # this and the next are as in `Work`
     helpers: Int32
+    filled: Int32  # how much of the tile has a group's rows, if it narrows
 
 
 class Queue(NamedTuple):
@@ -52,7 +54,7 @@ def publish(queue: Queue, index: Int32, task: Task) -> None:
     slot = wait_until_empty(queue.pipeline, index)
     words = cute.make_rmem_tensor(TASK_WORDS, Int32)
     for i in cutlass.range_constexpr(TASK_WORDS):
-        words[i] = (*task, Int32(0))[i]
+        words[i] = task[i]
     if cute.arch.lane_idx() == 0:
         vector_at(queue.words + slot * TASK_WORDS, TASK_WORDS).store(words.load())
         cute.arch.mbarrier_arrive(queue.pipeline.full.iterator + slot)
@@ -73,7 +75,7 @@ def _read(counter: cute.Pointer) -> Int64:
 
 
 @cute.jit
-def _is_any_late(counter: cute.Pointer, workers: Int32) -> Boolean:
+def _must_draw(counter: cute.Pointer, workers: Int32, are_uneven: Boolean) -> Boolean:
     """Every worker gets the same answer: the flag can be raised only while one is missing."""
     seen = _read(counter)
     if seen >> IN_USE_SHIFT != IN_USE:
@@ -82,11 +84,11 @@ def _is_any_late(counter: cute.Pointer, workers: Int32) -> Boolean:
         Int64(cute.arch.atomic_add(counter, Int64(STARTED), scope="gpu")) + STARTED,
         Int32(0),
     )
-    while Int32(seen & (2 * LATE - 1)) < workers * STARTED:
+    while (Int32(seen & (2 * LATE - 1)) < workers * STARTED) & ~are_uneven:
         if reads >= PATIENCE:
             cute.arch.atomic_cas(counter, cmp=seen, val=seen | LATE, scope="gpu")
         seen, reads = _read(counter), reads + 1
-    return seen & LATE != 0
+    return (seen & LATE != 0) | are_uneven
 
 
 @cute.jit
@@ -101,21 +103,33 @@ def _draw(counter: cute.Pointer, draws: Int32) -> Int32:
 
 
 @cute.jit
-def deal_items(tickets: Queue, schedule: Schedule, address: Int64, cluster: Cluster) -> None:
-    """A spare warp of the worker's first block finds the next item, and tells all its blocks."""
+def deal_items(
+    tickets: Queue,
+    schedule: Schedule,
+    address: Int64,
+    cluster: Cluster,
+    are_uneven: cutlass.Constexpr[bool],
+) -> None:
+    """A spare warp of the worker's first block finds the next item, and tells all its blocks.
+
+    It stays one item ahead of them. Uneven items it finds only when they all ask.
+    """
     counter, lane, full = pointer(Int64, address), cute.arch.lane_idx(), tickets.pipeline.full
     item, index, draws = divide(cute.arch.block_idx()[0], cluster.sharers)[0], Int32(0), Int32(0)
     cute.arch.griddepcontrol_wait()
     if lane == 0:
-        draws = Int32(_is_any_late(counter, schedule.workers))
+        draws = Int32(_must_draw(counter, schedule.workers, Boolean(are_uneven)))
     draws = cute.arch.shuffle_sync(draws, 0)
     paced = PACED * schedule.keeps_pace * (1 - draws)
     while item < schedule.items:
-        wait_until_empty(tickets.pipeline, index)
+        wait_until_empty(tickets.pipeline, index + are_uneven)
         item += schedule.workers
         if draws != 0:  # each worker's last draw is past the end
             item = schedule.workers + _draw(counter, schedule.items)
-        if lane < cluster.sharers.value:
+        if lane == 0:  # compute-sanitizer refuses `send` in a cluster of one block
+            vector_at(tickets.words, 1)[0] = item | paced
+            cute.arch.mbarrier_arrive(full.iterator)
+        elif lane < cluster.sharers.value:
             cute.arch.mbarrier_arrive_and_expect_tx(full.iterator, 4, lane)
             send(remote(tickets.words, lane), [item | paced], remote(full.iterator, lane))
         index += 1
@@ -124,11 +138,13 @@ def deal_items(tickets: Queue, schedule: Schedule, address: Int64, cluster: Clus
 
 
 @cute.jit
-def take_item(tickets: Queue, schedule: Schedule, index: Int32) -> Int32:
+def take_item(
+    tickets: Queue, schedule: Schedule, index: Int32, are_uneven: cutlass.Constexpr[bool]
+) -> Int32:
     wait_until_full(tickets.pipeline, index)
     ticket = cute.arch.make_warp_uniform(vector_at(tickets.words, 1)[0])
-    if (ticket & (PACED - 1) < schedule.items) & (cute.arch.lane_idx() == 0):
-        cute.arch.mbarrier_arrive(tickets.pipeline.empty.iterator, 0)
+    if not are_uneven and ticket & (PACED - 1) < schedule.items:
+        request_item(tickets)
     return ticket
 
 
@@ -144,3 +160,9 @@ def keep_pace(ticket: Int32, schedule: Schedule, address: Int64, worker: Int32) 
         while (item < schedule.items) & (done < item - worker):
             done = Int32(_read(counter) & (STARTED - 1))
     return item
+
+
+@cute.jit
+def request_item(tickets: Queue) -> None:
+    if cute.arch.lane_idx() == 0:
+        cute.arch.mbarrier_arrive(tickets.pipeline.empty.iterator, 0)

@@ -34,7 +34,7 @@ class Sorting(NamedTuple):
 
 def sort_by_expert(chosen: Tensor, count: int) -> Sorting:
     """An idle slot names an expert past the last, with a weight of 0. It gets the last one."""
-    if _runs_own_kernel(chosen, chosen) and chosen.numel() < MAX_ITEMS:
+    if runs_own_kernel(chosen, chosen) and chosen.numel() < MAX_ITEMS:
         experts, order, tokens, rows = chosen.new_empty((4, chosen.numel()), dtype=torch.int64)
         ends = chosen.new_empty(count, dtype=torch.int32)
         sorting = Sorting(experts, order, ends, tokens, rows.view(chosen.shape))
@@ -69,7 +69,7 @@ def collect(y: Tensor, tokens: Tensor, rows: Tensor) -> Tensor:
     return x
 
 
-def _runs_own_kernel(x: Tensor, rows: Tensor) -> bool:
+def runs_own_kernel(x: Tensor, rows: Tensor) -> bool:
     if needs_dispatcher(x, rows, None) or private_torch.count_dispatch_modes():
         return False
     is_plain = type(x) is type(rows) is Tensor and x.device == rows.device and not x.is_neg()
@@ -81,7 +81,7 @@ def _runs_own_kernel(x: Tensor, rows: Tensor) -> bool:
 
 def _vectors_per_row(x: Tensor, rows: Tensor, height: int) -> int:
     """Or 0, if our kernels cannot move this matrix."""
-    if not _runs_own_kernel(x, rows) or x.dtype not in SUMMED_TYPES or len(x) != height:
+    if not runs_own_kernel(x, rows) or x.dtype not in SUMMED_TYPES or len(x) != height:
         return 0
     size = x.shape[1] * x.element_size()
     is_dense = x.is_contiguous() and not (size | x.data_ptr()) % VECTOR_BYTES

@@ -49,9 +49,7 @@ def make_main_loop(
 
 
 def begin(loop: MainLoop, spec: GemmSpec) -> None:
-    # Otherwise the first wgmma overwrites them. But the assembler does not know that, and would
-    # keep the old sums alive through an epilogue that needs their registers for further results.
-    if _runs(loop, spec) or (spec.fusion and spec.fusion.outputs):
+    if _runs(loop, spec):  # otherwise the first wgmma overwrites the accumulators
         loop.acc.fill(0.0)
 
 

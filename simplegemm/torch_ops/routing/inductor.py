@@ -31,6 +31,7 @@ class Shortcuts:
         self._waiting = {
             name: _shortcut(getattr(torch, name), kernels[f"{name}.out"], dispatch_key)
             for name in NAMES
+            if f"{name}.out" in kernels
         }
         self.attach()
 

@@ -17,7 +17,6 @@ from torch.testing import assert_close
 
 import simplegemm
 from simplegemm.benchmark.check import check, poison
-from simplegemm.selection import direct
 from simplegemm.torch_ops.routing.ledger import LEDGER
 from simplegemm.torch_ops.routing.operators import OPERATORS
 
@@ -180,8 +179,7 @@ class SameAsStock:
                 assert_close(found, expected, rtol=0, atol=0, check_stride=True, msg=named)
 
     @pytest.mark.parametrize("name", list(odd_calls(None)))
-    def test_an_odd_call_ends_as_it_did(self, device, name, monkeypatch):
-        monkeypatch.setattr(direct, "AUTOMATIC", True)  # which routes vectors too
+    def test_an_odd_call_ends_as_it_did(self, device, name):
         call = odd_calls(partial(whole_numbers, device))[name]
         expected = outcome(call)
         with simplegemm.enable():
@@ -232,8 +230,7 @@ class SameAsStock:
 
     @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
     @pytest.mark.parametrize("name", ["mv", "addmv", "dot"])
-    def test_vectors_are_routed_with_the_direct_kernel(self, device, name, dtype, monkeypatch):
-        monkeypatch.setattr(direct, "AUTOMATIC", True)
+    def test_vectors_are_routed_too(self, device, name, dtype):
         self.test_pytorchs_own_samples_under_enable(device, name, dtype)
         vector, matrix = (whole_numbers(device, *shape, dtype=dtype) for shape in ((6,), (6, 6)))
         operands = {"mv": (matrix, vector), "addmv": (-vector, matrix, vector)}

@@ -15,7 +15,6 @@ from ..benchmark.results import METHODS, Results, RowResult
 from ..benchmark.suite import Row
 from ..core import shipped
 from ..core.device import describe
-from ..selection import direct
 from .info import versions
 from .options import (
     Classes,
@@ -26,7 +25,6 @@ from .options import (
     PlotPath,
     Populations,
     Seed,
-    UseDirect,
     chosen,
     drawn,
     example_case,
@@ -52,7 +50,6 @@ def bench(
     count: Count = DEFAULT_COUNT,
     dtype: Annotated[str, typer.Option(metavar="TYPE", help="Of the drawn shapes.")] = "bf16",
     options: MoreOptions = "",
-    use_direct: UseDirect = False,
     methods: Annotated[
         list[str] | None,
         typer.Option("--method", metavar="NAMES", help=f"Only some of {', '.join(ALL_METHODS)}."),
@@ -92,7 +89,6 @@ def bench(
         raise ValueError("--cublaslt needs an NVIDIA GPU")
     check_outputs(suite_file, json, plot)
     gpu = describe(use_gpu(device))
-    direct.AUTOMATIC |= use_direct
     rows = [skip_if_refused(row) for row in rows] if set(methods) & set(METHODS) else []
     cases = [row.case for row in rows if row.case]
     cases += overheads.cases() if "overhead" in methods else ()

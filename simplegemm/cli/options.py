@@ -34,9 +34,6 @@ MoreOptions = Annotated[
     str,
     typer.Option("--options", help="As in a suite's row: 'gate activation=silu', 'weights=int4'."),
 ]
-UseDirect = Annotated[
-    bool, typer.Option("--direct", help="Also consider the direct kernel, for thin products.")
-]
 ConfigText = Annotated[
     str | None, typer.Option("--config", help="Such as Sm80 or 'Sm90(tile=(128, 256, 64))'.")
 ]

@@ -20,7 +20,6 @@ from ..jit import cache
 from ..kernels.interface import Spec
 from ..nvidia import catalog, make_plan
 from ..nvidia.catalog import Epilogue
-from ..selection import direct
 from . import sampled
 from .options import (
     BDTypeName,
@@ -121,7 +120,7 @@ def _every_spec(
         if isinstance(example, LayerCase):
             specs += sampled.layer_specs(device, example, layouts, terms)
             continue
-        if direct.AUTOMATIC and example.config is None or isinstance(example.config, Direct):
+        if example.config is None or isinstance(example.config, Direct):
             specs += sampled.direct_specs(device, example)
         if isinstance(example.config, Direct):
             continue

@@ -43,7 +43,6 @@ from .options import (
     Precision,
     Scales,
     Seed,
-    UseDirect,
     drawn,
     example_case,
     in_classes,
@@ -81,7 +80,6 @@ def tune(
     scales: Scales = None,
     options: MoreOptions = "",
     layout: Layout = "kk",
-    use_direct: UseDirect = False,
     candidates: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Time only the N best estimated.")
     ] = None,
@@ -113,7 +111,7 @@ def tune(
     if not rows:
         raise ValueError("nothing to tune; give MxNxK shapes, --suite, --population or --random")
     rows = in_classes(rows, classes)
-    if fit and (use_direct or not all(map(_can_be_fitted, rows))):
+    if fit and not all(map(_can_be_fitted, rows)):
         raise ValueError(
             "--fit takes plain products on the tiled kernels; tune the others by shape"
         )
@@ -134,8 +132,7 @@ def tune(
         fit_card([row.case for row in rows if row.case], gpu, folder)
         enabling.forget_routes()
         return
-    use_direct |= direct.AUTOMATIC
-    entrants = {x.case: _entrants(x.case, gpu, candidates, use_direct) for x in rows if x.case}
+    entrants = {x.case: _entrants(x.case, gpu, candidates) for x in rows if x.case}
     if not entrants:
         raise ValueError(f"no problem can run on {gpu.name}: {rows[0].skipped}")
     plans = (case.with_config(each).plan() for case, found in entrants.items() for each in found)
@@ -161,13 +158,13 @@ def _can_be_fitted(row: Row) -> bool:
     return not (isinstance(row.case, LayerCase) or row.case and isinstance(row.case.config, Direct))
 
 
-def _entrants(case: Case, gpu: Device, limit: int | None, use_direct: bool) -> dict[Config, float]:
+def _entrants(case: Case, gpu: Device, limit: int | None) -> dict[Config, float]:
     """The direct kernel sees a problem as it is, before any lowering."""
     problem = simplified(case.problem())[0]
     if isinstance(case.config, Direct):
         return selection.ranked(problem, gpu, case.config, limit or DIRECT_ENTRANTS)
     tiled = tuning.entrants(case, gpu, limit)
-    if not use_direct or case.config is not None:
+    if case.config is not None:
         return tiled
     others = direct.entrants(problem, gpu, limit or DIRECT_ENTRANTS)
     is_picked = direct.is_faster(problem, tuning.normalized(case), gpu)

@@ -1,7 +1,4 @@
-"""Repeats a call on CuPy's arrays without DLPack, whose exchanges take longer than the launch.
-
-Only while CuPy's current stream is PyTorch's: other streams need DLPack to order them.
-"""
+"""Repeats a call on CuPy's arrays without DLPack, whose exchanges take longer than the launch."""
 
 import sys
 from collections.abc import Hashable
@@ -28,8 +25,6 @@ def repeat(arrays: tuple, alpha: complex, beta: complex, options: Hashable) -> A
     stream = private_torch.current_stream(call.device_index)
     if private_torch.current_device() != call.device_index:
         return None
-    if cupy.cuda.get_current_stream().ptr != stream:
-        return None
     if call.is_exact:
         check_coefficients(call.output, alpha, beta)
     if (c := arrays[AT_C]) is None:
@@ -40,7 +35,15 @@ def repeat(arrays: tuple, alpha: complex, beta: complex, options: Hashable) -> A
     if call.workspace_bytes:
         workspace = private_torch.empty_on_gpu((call.workspace_bytes,), (1,), torch.uint8)
         addresses[AT_WORKSPACE] = workspace.data_ptr()
+    if (theirs := cupy.cuda.get_current_stream().ptr) == stream:
+        call.launch(addresses, alpha, beta, stream)
+        return c
+    event, runtime = cupy.cuda.Event(disable_timing=True), cupy.cuda.runtime
+    runtime.eventRecord(event.ptr, theirs)
+    runtime.streamWaitEvent(stream, event.ptr)
     call.launch(addresses, alpha, beta, stream)
+    runtime.eventRecord(event.ptr, stream)
+    runtime.streamWaitEvent(theirs, event.ptr)
     return c
 
 

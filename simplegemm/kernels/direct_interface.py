@@ -8,12 +8,19 @@ from ..configs.direct import MMA_LOAD, Direct
 from ..core.dtypes import DType
 from ..core.epilogue import Fusion
 from ..core.operand import VECTOR_BYTES
-from .records import ComplexTerm, Divisor, EpilogueArguments, Shape, View
+from .records import ComplexTerm, Divisor, EpilogueArguments, Shape, View, Wide
 
 ANY_STRIDES = "any"  # the layout that loads single elements
+PARTIAL_SUMS = "sums"  # the layout of the second launch, which adds the splits' sums
 SINGLE_LOADS_IN_FLIGHT = 36
+STEP_BITS = 16
 REGISTERS_PER_SM = 2**16
 OTHER_REGISTERS = 24  # counters, offsets and the like
+
+
+def run_of(dtype: DType) -> int:
+    """The numbers in a vector of the staged kernel's shared memory."""
+    return VECTOR_BYTES // max(dtype.size, 4)
 
 
 class Side(NamedTuple):
@@ -36,17 +43,21 @@ class DirectSpec:
 
     @property
     def lengths(self) -> dict[str, int]:
-        """Of the tuples in `records.EpilogueArguments`."""
-        if (fusion := self.fusion) is None:
-            return {}
-        numbers = fusion.program.number_count
-        return {"arrays": len(fusion.arrays), "numbers": numbers, "outputs": len(fusion.outputs)}
+        """Of the tuples in `Product` and `records.EpilogueArguments`."""
+        own = {"staging": int(self.config.is_staged)}
+        if fusion := self.fusion:
+            own |= {"arrays": len(fusion.arrays), "outputs": len(fusion.outputs)}
+            own["numbers"] = fusion.program.number_count
+        return own
 
     @property
     def kernel_class(self) -> str:
-        if self.config.uses_mma:
-            return "direct.mma.MmaKernel"
-        return "direct.complex.ComplexKernel" if self.a.is_complex else self.config.kernel_class
+        return "direct.sums.SumKernel" if self.layout == PARTIAL_SUMS else self.config.kernel_class
+
+    @property
+    def staged_size(self) -> int:
+        """Of a number in shared memory, and of a sum."""
+        return max(self.a.size, 4)
 
     @property
     def turing(self) -> bool:
@@ -59,7 +70,7 @@ class DirectSpec:
     @cached_property
     def sides(self) -> tuple[Side, Side]:
         m, n, k = self.config.blk
-        if self.layout == ANY_STRIDES:
+        if self.layout in (ANY_STRIDES, PARTIAL_SUMS):
             return Side(m, 1, (1, 1), False), Side(n, 1, (1, 1), False)
         if self.config.uses_mma:
             return Side(m, 1, MMA_LOAD), Side(n, n, MMA_LOAD)
@@ -83,6 +94,13 @@ class DirectSpec:
     def blocks_per_sm(self) -> int:
         """As many as leave each thread registers for its sums, its addresses and its loads."""
         (m, n, _), size = self.config.blk, self.a.size
+        if self.config.is_staged:
+            sums = self.config.sum_registers(self.a)
+            # Doubles, and numbers that wait to be widened, take more besides the sums.
+            counts = (5, 4, 3) if size < 4 or self.a.sum_type.size == 8 else (7, 5, 4)
+            return counts[(sums > 16) + (sums > 32)]
+        if self.layout == PARTIAL_SUMS:
+            return 2
         # The assembler widens early, and issues every load of a step before its first product.
         held = size if m == 1 and self.layout != ANY_STRIDES else max(size, 4)
         loads = (m + n) * self.chunks_in_flight * self.chunk * held // 4
@@ -99,6 +117,52 @@ class Axis(NamedTuple):
     groups: Divisor
 
 
+class Loop(NamedTuple):
+    """One axis of a tile. Steps count bytes."""
+
+    threads: Divisor  # side by side
+    step: Wide
+    shared_step: int
+    hop: Wide  # from one of a thread's elements to its next
+    shared_hop: int
+
+
+class Walk(NamedTuple):
+    """How a block moves a tile between global and shared memory."""
+
+    matrices: Loop
+    fast: Loop  # the axis with the shorter stride in global memory
+    slow: Loop
+    rows_are_fast: int
+    run_shift: int  # the fast axis counts runs of 2**run_shift elements
+
+
+class Staging(NamedTuple):
+    """The staged kernel's shared memory, in bytes."""
+
+    matrices: Divisor  # in a block
+    depth: int  # terms in a stage
+    pitch: int  # from one term's line to the next
+    b_offset: int  # in a line
+    stage_bytes: int
+    sums_pitch: int  # from one row of sums to the next
+    lane_bytes: int  # ... and from one lane's
+    shared_bytes: int
+    leaps: Annotated[tuple[Wide, ...], 2]  # in A and in B, from one step of a split to its next
+    a: Walk
+    b: Walk
+    c: Walk
+
+
+class ReadAhead(NamedTuple):
+    """Each block asks L2 for a later block's share of an operand. All but `step` count bytes."""
+
+    step: Wide = Wide(0)  # from one block's share to the next, in 2**-STEP_BITS bytes
+    lead: Wide = Wide(0)
+    end: Wide = Wide(0)  # 0 for none
+    share: int = 0
+
+
 class Product(NamedTuple):
     shape: Shape  # of C
     k: int
@@ -106,14 +170,17 @@ class Product(NamedTuple):
     b: View
     down: Axis
     across: Axis
-    batch0: Divisor
+    batch0: Divisor  # in the staged kernel, of blocks
     splits: Divisor
-    # Some bits of a thread's index are its lane along K, and the others its patch in the block.
+    policies: Annotated[tuple[Wide, ...], 2]  # of eviction from L2, for A and for B
+    ahead: Annotated[tuple[ReadAhead, ...], 2]
     lanes: int
-    lane_shift: int
-    patches: int
-    patch_shift: int
     is_plain: int  # alpha is the only term, and C takes whole runs
+    # Some bits of a thread's index are its lane along K, and the others its patch in the block.
+    lane_shift: int = 0
+    patches: int = 0
+    patch_shift: int = 0
+    staging: Annotated[tuple[Staging, ...], "staging"] = ()  # has its own way
 
 
 class DirectArguments(NamedTuple):

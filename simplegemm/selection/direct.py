@@ -5,19 +5,14 @@ from contextlib import suppress
 
 from .. import selection
 from ..configs import Config, parse
-from ..configs.direct import Direct
+from ..configs.direct import LONG_K, Direct
 from ..core.device import Device
+from ..core.dtypes import Precision
 from ..core.problem import Problem
-from . import cost_direct, tables
-from .cost_direct import LAUNCH_MICROSECONDS
+from . import cost_direct, counts_direct, tables
 
-# The switch. The direct kernel has not yet run on a GPU, so only `config=Direct()` and the winners
-# of `tune --direct` reach it. With True, so do calls that `is_faster` picks, `enable()` takes over
-# such products and `mv`, `addmv` and `dot`, and `tune` and `precompile` include the kernel.
-AUTOMATIC = False
-
-THIN_SIZE, TINY_SIZE = 16, 64
-DECODE_MARGIN = 0.8  # of the tensor cores' estimate for a long K, which is fitted to measurements
+LEAST_LAYER = 128  # rows of a layer's larger operand
+FULL_TILE = 64
 
 
 def is_chosen(problem: Problem, product: Problem, device: Device, config: Config | None) -> bool:
@@ -28,40 +23,41 @@ def is_chosen(problem: Problem, product: Problem, device: Device, config: Config
         with suppress(ValueError):  # `selection.choose` warns of an entry that it cannot use
             tuned = parse(text)
             return isinstance(tuned, Direct) and tuned in selection.ranked(problem, device, tuned)
-    return AUTOMATIC and is_faster(problem, product, device)
+    return is_faster(problem, product, device)
 
 
-def is_thin(problem: Problem) -> bool:
-    """Whether each element takes part in so few terms that memory can set the pace."""
-    sizes = (problem.m, problem.n, problem.k)
-    return problem.k > 0 and (min(sizes) <= THIN_SIZE or max(sizes) <= TINY_SIZE)
+def may_win(problem: Problem) -> bool:
+    """A quick test, which spares the layers of models the time of a second estimate."""
+    if problem.k == 0 or problem.precision == Precision.OZAKI or Direct.why_never(problem):
+        return False
+    sides = sorted(problem.c.shape)
+    is_layer = sides[0] >= FULL_TILE if problem.batch else sides[1] >= LEAST_LAYER
+    is_ready = problem.a.dtype.size <= 2 and problem.a.is_aligned and problem.b.is_aligned
+    return not (is_layer and is_ready and problem.k >= LONG_K)
 
 
 def entrants(problem: Problem, device: Device, count: int | None = None) -> dict[Config, float]:
     """The direct configs that are worth weighing, fastest first."""
     try:
-        return cost_direct.ranked(problem, device, Direct(), count) if is_thin(problem) else {}
+        return cost_direct.ranked(problem, device, Direct(), count) if may_win(problem) else {}
     except ValueError:
         return {}
 
 
 def is_faster(problem: Problem, product: Problem, device: Device) -> bool:
-    if not is_thin(problem):
+    if not may_win(problem):
         return False
-    memory = cost_direct.memory_microseconds(problem, device)
-    to_beat = _tiled_microseconds(product, product != problem, memory, device)
-    if problem.a.dtype.size <= 2 and problem.k >= TINY_SIZE:
-        to_beat *= DECODE_MARGIN
-    may_win = LAUNCH_MICROSECONDS + memory < to_beat  # known before any candidate is weighed
-    return may_win and min(entrants(problem, device, 1).values(), default=math.inf) < to_beat
+    to_beat = tiled_microseconds(product, device)
+    if to_beat <= cost_direct.least_microseconds(problem, device):
+        return False
+    return min(entrants(problem, device, 1).values(), default=math.inf) < to_beat
 
 
-def _tiled_microseconds(product: Problem, is_lowered: bool, memory: float, device: Device) -> float:
-    """With the passes that expand or copy an operand, which the estimates leave out."""
+def tiled_microseconds(product: Problem, device: Device) -> float:
+    """With none that can run, the direct kernel steps in, unless the GPU lacks the precision."""
     try:
-        ((config, time),) = selection.ranked(product, device, count=1).items()
+        config, time = next(iter(selection.ranked(product, device, count=2).items()))
     except ValueError:  # too many tiles, say
-        return math.inf
-    is_unaligned = product.a.dtype.size > 2 and not (product.a.is_aligned and product.b.is_aligned)
-    is_copied = is_lowered or is_unaligned or config.required_layout(product) != product.layout
-    return time + is_copied * (LAUNCH_MICROSECONDS / 2 + 2 * memory)
+        return 0.0 if product.precision in (Precision.TF32, Precision.FP16X3) else math.inf
+    counts = counts_direct.count_tiled(product, config, time, device)
+    return cost_direct.price(cost_direct.model_of(config, product), counts, device)

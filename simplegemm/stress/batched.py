@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ..benchmark.operands import Operands
 from ..benchmark.timing import Work
-from ..configs import Config
+from ..configs import Config, family_of
+from ..core.device import describe
 from ..core.dtypes import BY_TORCH
 from ..core.operand import VECTOR_BYTES
 from ..core.roles import BUFFERS, WORKSPACE
@@ -43,6 +44,7 @@ def ours(
         if each is not None
     }
     problem, device = operands.describe(*data[:3], reads_c=beta != 0), data.c.device
+    config = config or family_of(describe(device.index))  # Only the tiled kernels follow pointers.
     plan = with_pointers(api.make_plan(problem, device.index, config), arrays)
     launch = plan.bind()
     torch.cuda.synchronize(device)

@@ -11,6 +11,7 @@ import torch
 from ..benchmark import nvml, peers
 from ..benchmark.operands import Operands
 from ..benchmark.timing import Work
+from ..configs import family_of
 from ..core.device import describe
 from ..core.problem import Problem, ceil_div
 from ..frontend import api, operands
@@ -133,7 +134,8 @@ def _fitted(job: Job, indices: list[int]) -> tuple[Job, list[Allowance]]:
 
 def _workspace(job: Job, index: int) -> int:
     try:
-        return api.make_plan(problem_of(job), index, None).workspace_bytes
+        config = family_of(describe(index)) if job.follows_pointers else None
+        return api.make_plan(problem_of(job), index, config).workspace_bytes
     except (TypeError, ValueError) as error:
         asked = " ".join(job.line.split()[:3])
         raise ValueError(f"{asked} cannot run here ({error}); try --vendor") from None

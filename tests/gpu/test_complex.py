@@ -1,4 +1,7 @@
-"""Complex products. The real kernels have their own tests, so few of them are compiled here."""
+"""Complex products. The real kernels have their own tests, so few of them are compiled here.
+
+Small ones would take the direct kernel, so a test of the expansion asks for the GPU's family.
+"""
 
 import math
 
@@ -9,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import simplegemm
+from simplegemm.configs import for_device
 from simplegemm.core import complex as complex_
 from simplegemm.core.dtypes import C64, C128
 from simplegemm.frontend import api
@@ -45,7 +49,7 @@ def checked_at_random(data, dtype, m, n, k, batch, config=None):
 @settings(max_examples=100, deadline=None, derandomize=True)
 @given(st.data(), sizes, sizes, sizes | st.just(0), st.sampled_from([(), (3,), (2, 1, 2)]))
 def test_any_layout_conjugation_and_terms(dtype, data, m, n, k, batch):
-    checked_at_random(data, dtype, m, n, k, batch)
+    checked_at_random(data, dtype, m, n, k, batch, for_device())
 
 
 @pytest.mark.parametrize("dtype", [C64, C128], ids=str)
@@ -59,7 +63,7 @@ def test_every_family(family, dtype):
 @pytest.mark.parametrize("precision", ["tf32", "fp16x3"])
 def test_tensor_core_precisions(precision):
     a, b = operands(130, 70, 45, C64, "kn")
-    checked_gemm(a.conj(), b, alpha=1j, precision=precision)
+    checked_gemm(a.conj(), b, alpha=1j, precision=precision, config=for_device())
 
 
 @pytest.mark.parametrize("shape", [(200, 33, 33, 1), (33, 90, 33, 1), (9, 9, 99, 1), (9, 9, 9, 50)])
@@ -67,6 +71,7 @@ def test_a_product_in_parts_equals_the_whole(shape, monkeypatch):
     *sizes, batch = shape
     a, b = operands(*sizes, C128, "mk", (batch,))
     terms = {"alpha": 1 + 2j, "beta": -1j, "bias": random(sizes[1], dtype=C128)}
+    terms["config"] = for_device()
     monkeypatch.setattr(complex_, "SPARE_WORKSPACE_BYTES", 0)
     api.forget_plans()
     c = checked_gemm(a, b, random(batch, *sizes[:2], dtype=C128).conj(), **terms)

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import simplegemm
 from simplegemm.configs import Direct, Sm75, for_device
-from simplegemm.configs.direct import MMA_TILE, TILES
+from simplegemm.configs.direct import MMA_TILE, STAGED_TILES, TILES, WARP_TILES
+from simplegemm.core.device import describe
 from simplegemm.core.dtypes import BF16, C64, C128, E4M3, E5M2, FP16, FP32, FP64, INT8
 
 from .harness import checked_gemm, embedded, operands, random, random_scale, supports
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.skipif(bool(torch.version.hip), reason="NVIDIA's GPUs o
 
 DTYPES = (FP16, BF16, E4M3, INT8, FP32, FP64, C64, C128)
 KERNELS = [(dtype, tile) for dtype in DTYPES for tile in TILES[dtype.size]]
+STAGED_KERNELS = [(dtype, tile) for dtype, tiles in STAGED_TILES.items() for tile in tiles]
 # Batch, M, N, K, type and layout.
 THIN_PRODUCTS = [
     ((10_000,), 3, 3, 3, FP32, "kk"),
@@ -38,6 +40,7 @@ THIN_PRODUCTS = [
     ((), 1, 1024, 1024, C64, "kk"),
     ((), 1, 5027, 768, BF16, "kn"),
     ((), 9, 1031, 517, FP32, "kk"),
+    ((4001,), 12, 20, 28, FP32, "kn"),  # enough to read ahead
     ((), 512, 1024, 4, BF16, "kk"),
 ]
 
@@ -66,9 +69,28 @@ def test_every_variant_with_every_way_to_share_k(dtype, tile, layout):
     m, n, k = (11, 45, 203) if layout == "odd" else (24, 56, 208)
     a, b = operands(m, n, k, dtype, "kn" if layout == "odd" else layout, (2,))
     for lanes, splits in ((1, 1), (4, 1), (2, 3), (4 if tile == MMA_TILE else 64, 1)):
-        config = Direct(tile=tile, k_lanes=lanes, split_k=splits)
+        config = Direct(tile=tile, stages=1, k_lanes=lanes, split_k=splits)
         checked_gemm(a, b, config=config)
         checked_gemm(a, b, config=config, alpha=2, beta=-3)
+
+
+@pytest.mark.parametrize(("dtype", "tile"), STAGED_KERNELS, ids=str)
+def test_every_staged_variant_in_every_layout(dtype, tile):
+    on_tensor_cores = tile in WARP_TILES
+    if describe(0).capability < ((9, 0) if on_tensor_cores and dtype.size >= 8 else (8, 0)):
+        pytest.skip("this GPU lacks the instructions")
+    precision = "tf32" if on_tensor_cores and dtype is FP32 else None
+    for layout, (batch, m, n, k), lanes, splits in (
+        ("kk", (37, 5, 7, 3), 1, 1),
+        ("kn", (2, 11, 145, 203), 1, 1),
+        ("mn", (3, 68, 12, 99), 1, 2),  # in vectors
+        ("mk", (3, 70, 9, 403), 2, 3),
+        ("mn", (1, 17, 6, 150), 2 if dtype is C128 else 4, 1),
+    ):
+        a, b = operands(m, n, k, dtype, layout, (batch,))
+        config = Direct(tile=tile, stages=2, k_lanes=lanes, split_k=splits)
+        checked_gemm(a, b, config=config, precision=precision)
+        checked_gemm(a, b, config=config, precision=precision, alpha=2, beta=-3)
 
 
 @pytest.mark.parametrize("config", [Direct(k_lanes=1), Direct(k_lanes=4), Direct(split_k=2)])
@@ -85,7 +107,12 @@ def test_every_term_of_the_epilogue(config, m, n):
 
 @pytest.mark.parametrize("config", [Direct(k_lanes=1), Direct(k_lanes=4), Direct(split_k=2)])
 @pytest.mark.parametrize(("m", "n", "k"), [(8, 40, 16), (40, 8, 72), (5, 3, 7)])
-def test_a_user_s_epilogue_with_two_results(config, m, n, k):
+@pytest.mark.parametrize(("stages", "tile"), [(1, (4, 4, 4)), (2, WARP_TILES[0])])
+def test_a_user_s_epilogue_with_two_results(config, m, n, k, stages, tile):
+    if stages == 2:
+        needs(BF16)  # which came with cp.async
+    config = replace(config, stages=stages, tile=tile)
+
     def epilogue(x, residual, gain, shift):
         return residual + gain * x, (x + shift).to(torch.float8_e4m3fn)
 
@@ -99,6 +126,16 @@ def test_a_user_s_epilogue_with_two_results(config, m, n, k):
     fused_cases.assert_close(second, x + 0.5, error + fused_cases.ARITHMETIC_ERROR)
 
 
+@pytest.mark.parametrize("config", [Direct(k_lanes=1), Direct(k_lanes=4), Direct(split_k=2)])
+@pytest.mark.parametrize(("m", "n"), [(8, 40), (40, 8), (5, 3)])
+def test_every_term_of_the_staged_epilogue(config, m, n):
+    needs(BF16)
+    a, b = operands(m, n, 72, FP32, batch=(3,))
+    scales = {"scale_a": random_scale(3, m, 1), "scale_b": random_scale(n, 1)}
+    terms = {"alpha": 0.5, "beta": 2, "bias": random(n, dtype=FP32), "activation": "gelu"}
+    checked_gemm(a, b, config=replace(config, stages=2, tile=(4, 4, 4)), **scales, **terms)
+
+
 def test_the_two_kinds_of_fp8_mix():
     needs(E4M3)
     checked_gemm(*operands(4, 40, 64, E5M2, b_dtype=E4M3), config=Direct())
@@ -106,12 +143,15 @@ def test_the_two_kinds_of_fp8_mix():
 
 @pytest.mark.parametrize("splits", [1, 2])
 @pytest.mark.parametrize("conjugated", ["", "a", "b", "ab", "c", "abc"])
-def test_complex_coefficients_and_conjugates(conjugated, splits):
+@pytest.mark.parametrize("tile", [(4, 4, 2), (4, 4, 4)])
+def test_complex_coefficients_and_conjugates(conjugated, splits, tile):
+    if tile in STAGED_TILES[C64]:
+        needs(BF16)
     a, b, c = *operands(6, 10, 70, C64, batch=(3,)), random(3, 6, 10, dtype=C64)
     a, b, c = (
         x.conj() if name in conjugated else x for name, x in zip("abc", (a, b, c), strict=True)
     )
-    config = Direct(tile=(4, 4, 2), split_k=splits)
+    config = Direct(tile=tile, split_k=splits)
     checked_gemm(a, b, c, config=config, alpha=1 - 2j)
     checked_gemm(a, b, c, config=config, alpha=2, beta=1j, bias=random(10, dtype=C64).conj())
 
@@ -119,8 +159,9 @@ def test_complex_coefficients_and_conjugates(conjugated, splits):
 def test_an_infinity_stays_one_beside_the_edges():
     a, b = torch.ones(5, 7, device="cuda"), torch.ones(3, 7, device="cuda")
     a[4, 6] = torch.inf
-    c = simplegemm.gemm(a, b, config=Direct(tile=(4, 4, 4), k_lanes=2))
-    assert (c[:4] == 7).all() and (c[4] == torch.inf).all()
+    for stages in (1, 2) if supports(for_device(), BF16) else (1,):
+        c = simplegemm.gemm(a, b, config=Direct((4, 4, 4), stages=stages, k_lanes=2))
+        assert (c[:4] == 7).all() and (c[4] == torch.inf).all()
 
 
 def test_turing_s_ptx_runs_on_any_gpu():
@@ -128,13 +169,13 @@ def test_turing_s_ptx_runs_on_any_gpu():
         checked_gemm(*operands(9, 40, 72, dtype), config=Direct(tile=tile, sm75=True), beta=1)
 
 
-@pytest.mark.parametrize("tile", [(1, 8, 8), MMA_TILE])
+@pytest.mark.parametrize("tile", [(1, 8, 8), MMA_TILE, WARP_TILES[0]])
 def test_offsets_past_32_bits(tile):
     if isinstance(for_device(), Sm75) or torch.cuda.mem_get_info()[0] < 2**34:
         pytest.skip("needs 16 GiB")
-    a, b = operands(2**27 + 8, 8, 16, FP16)
-    c = simplegemm.gemm(a, b, config=Direct(tile=tile))
-    assert torch.equal(c[-40:], simplegemm.gemm(a[-40:], b, config=Direct(tile=tile, k_lanes=1)))
+    (a, b), config = operands(2**25 + 72, 8, 64, FP16), Direct(tile=tile, k_lanes=1, split_k=1)
+    c = simplegemm.gemm(a, b, config=config)
+    assert torch.equal(c[-40:], checked_gemm(a[-40:], b, config=config))
 
 
 @st.composite

@@ -31,7 +31,9 @@ def random(*shape, dtype=torch.bfloat16):
 
 
 def test_tf32_is_used_only_when_asked_for(request):
-    a, identity = torch.full((256, 256), 1 + 2**-12, device=DEVICE), torch.eye(256, device=DEVICE)
+    size = 1024  # A small product may keep all its bits, in the direct kernel.
+    a = torch.full((size, size), 1 + 2**-12, device=DEVICE)
+    identity = torch.eye(size, device=DEVICE)
     with simplegemm.enable():
         assert torch.equal(a @ identity, a)
         request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))

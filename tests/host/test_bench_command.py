@@ -37,7 +37,7 @@ def test_bench_measures_saves_and_is_shown_again(command, gpu, suite, tmp_path):
     body = json.loads(saved.read_text())
     assert (body["version"], body["gpu"]) == (2, "Fake H100") and "torch" in body["versions"]
     first, *_, refused, huge = body["rows"]
-    assert first["class"] == "plain" and first["config"].startswith("Sm90(tile=")
+    assert first["class"] == "plain" and first["config"].startswith(("Sm90(", "Direct("))
     times = {"ours_us": 100, "peer_us": 150, "cublaslt_us": None, "rivals_us": {}}
     assert first["times"]["rotating"] == times
     assert first["extra_bytes"] == 512

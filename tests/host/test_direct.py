@@ -1,4 +1,4 @@
-"""Plans of the direct kernel, what it refuses, and the switch that makes it automatic."""
+"""Plans of the direct kernel, what it refuses, and when it is picked."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from simplegemm.configs.direct import MMA_TILE
 from simplegemm.core.device import describe, for_target
 from simplegemm.core.dtypes import BF16, C64, C128, E4M3, FP16, FP32, FP64, INT8
 from simplegemm.nvidia import make_plan
-from simplegemm.selection import direct, tables
+from simplegemm.selection import tables
 
 THIN = [
     Case(FP32, 3, 3, 3, batch=100_000),
@@ -36,21 +36,14 @@ def config_of(case, config=None):
     return make_plan(case.problem(), H100, config).config
 
 
-@pytest.fixture
-def automatic(monkeypatch):
-    monkeypatch.setattr(direct, "AUTOMATIC", True)
-
-
 @pytest.mark.parametrize("case", THIN, ids=str)
-def test_the_switch_decides_whether_thin_products_take_it(case, monkeypatch):
-    for is_on in (False, True):
-        monkeypatch.setattr(direct, "AUTOMATIC", is_on)
-        assert isinstance(config_of(case), Direct) == is_on
+def test_thin_products_take_it_unless_a_family_is_asked_for(case):
+    assert isinstance(config_of(case), Direct)
     assert not isinstance(config_of(case, Sm90()), Direct)
 
 
-def test_decoding_large_and_batch_invariant_products_keep_their_tiles(automatic):
-    for case in (Case(BF16, 1, 4096, 4096), Case(BF16, 16, 14336, 4096), Case(FP32, 99, 99, 99)):
+def test_decoding_large_and_batch_invariant_products_keep_their_tiles():
+    for case in (Case(BF16, 1, 4096, 4096), Case(BF16, 16, 14336, 4096), Case(FP32, 999, 999, 999)):
         assert not isinstance(config_of(case), Direct)
     invariant = THIN[0].problem()._replace(batch_invariant=True)
     assert not isinstance(make_plan(invariant, H100, None).config, Direct)
@@ -73,9 +66,11 @@ def test_no_operand_is_ever_copied(dtype, sizes, layout):
 @pytest.mark.parametrize(
     ("case", "config", "target", "reason"),
     [
-        (THIN[0], Direct(tile=(5, 5, 5)), "sm_90", r"one of \(\(1, 1, 16\)"),
-        (THIN[0], Direct(k_lanes=3), "sm_90", "power of two"),
-        (THIN[0], Direct(stages=2), "sm_90", "it has none"),
+        (THIN[0], Direct(tile=(5, 5, 5)), "sm_90", r"has the tiles \(\(1, 1, 16\)"),
+        (THIN[0], Direct(stages=1, k_lanes=3), "sm_90", "power of two"),
+        (THIN[0], Direct(stages=3), "sm_90", "2 for shared memory"),
+        (THIN[0], Direct(stages=2), "sm_75", "needs sm_80"),
+        (THIN[0], Direct(tile=(32, 32, 8)), "sm_90", "needs precision='tf32'"),
         (Case(FP32, 4096, 4096, 4096), Direct(split_k=2), "sm_90", "63 MiB"),
         (Case(FP16, 64, 64, 6), Direct(tile=MMA_TILE), "sm_90", "8 bytes"),
         (Case(E4M3, 1, 64, 64), Direct(), "sm_80", "fp8 needs sm_89"),
@@ -87,12 +82,11 @@ def test_a_refusal_names_its_cause(case, config, target, reason):
         make_plan(case.problem(), for_target(target), config)
 
 
-def test_a_tuned_winner_overrides_the_rule_either_way(monkeypatch):
+def test_a_tuned_winner_overrides_the_rule_either_way():
     case = THIN[0]
-    tiled, winner = config_of(case), Direct(tile=(1, 1, 16), split_k=1, k_lanes=2)
+    tiled, winner = config_of(case, Sm90()), Direct((1, 1, 16), stages=1, split_k=1, k_lanes=2)
     tables.save(tables.user_folder(), H100, {case.problem(): winner})
     assert config_of(case) == winner and config_of(case, Sm90()) == tiled
-    monkeypatch.setattr(direct, "AUTOMATIC", True)
     tables.save(tables.user_folder(), H100, {case.problem(): tiled})
     assert config_of(case) == tiled
 
@@ -102,28 +96,24 @@ def test_a_tuned_entry_that_cannot_run_is_passed_over():
     broken = replace(config_of(case, Direct()), tile=(5, 5, 5))
     tables.save(tables.user_folder(), H100, {case.problem(): broken})
     with pytest.warns(match="ignores an entry"):
-        assert not isinstance(config_of(case), Direct)
+        assert config_of(case).tile != broken.tile
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "c64"])
-def test_tune_races_it_on_request_and_later_calls_take_the_winner(command, gpu, dtype):
+def test_tune_races_it_and_later_calls_take_the_winner(command, gpu, dtype):
     case = Case(parse_dtype(dtype), 3, 3, 3, batch=50)
     arguments = ("tune", "50x3x3x3", "--dtype", dtype, "--candidates", 3)
     gpu.our_time = lambda config: 50.0 if getattr(config, "k_lanes", 0) == 2 else 100.0
-    assert command(*arguments).status == 0 and not isinstance(case.plan().config, Direct)
-    assert command(*arguments, "--direct").status == 0 and case.plan().config.k_lanes == 2
+    assert command(*arguments).status == 0 and case.plan().config.k_lanes == 2
     gpu.our_time = lambda config: 200.0 if isinstance(config, Direct) else 100.0
-    assert command(*arguments, "--direct").status == 0
+    assert command(*arguments).status == 0
     assert not isinstance(case.plan().config, Direct)
 
 
-def test_bench_applies_the_rule_on_request_and_gives_the_share_of_bandwidth(
-    command, gpu, monkeypatch, tmp_path
-):
-    monkeypatch.setattr(direct, "AUTOMATIC", False)
+def test_bench_gives_the_share_of_bandwidth(command, gpu, tmp_path):
     (suite := tmp_path / "suite.csv").write_text("dtype,batch,m,n,k\nfp32,20000,4,4,4\n")
     gpu.our_time = lambda config: 20000 * 192 / describe(0).memory_rate / 0.62
-    out = command("bench", suite, "--direct", "--method", "flushed", "--json", tmp_path / "r").out
+    out = command("bench", suite, "--method", "flushed", "--json", tmp_path / "r").out
     assert "62%" in out and Results.load(tmp_path / "r").rows[0].config.startswith("Direct")
 
 

@@ -20,12 +20,13 @@ import simplegemm
 from simplegemm import nvidia
 from simplegemm.benchmark import suite, tuning
 from simplegemm.benchmark.cases import Case
+from simplegemm.configs import Direct
 from simplegemm.core import private_torch
 from simplegemm.core.device import Device, for_target
 from simplegemm.core.dtypes import BF16, C64, FP32
 from simplegemm.core.roles import BUFFERS
 from simplegemm.frontend import calls, reference
-from simplegemm.selection import direct, tables
+from simplegemm.selection import tables
 from simplegemm.torch_ops.routing import enabling, inductor, policy, record, router
 from simplegemm.torch_ops.routing.ledger import LEDGER
 
@@ -200,10 +201,8 @@ def test_an_unmeasured_card_runs_only_what_tune_found_faster(launched, monkeypat
     assert ours() == 2
 
 
-def test_the_direct_kernel_takes_back_what_the_tiles_lose(monkeypatch):
+def test_the_direct_kernel_takes_back_what_the_tiles_lose():
     tiny, complex_cube = Case(FP32, 3, 3, 3, batch=100_000), Case(C64, 512, 512, 512)
-    assert "tiny matrices" in policy.why_not(tiny.problem(), H100)
-    monkeypatch.setattr(direct, "AUTOMATIC", True)
     assert policy.why_not(tiny.problem(), H100) is None
     assert "complex" in policy.why_not(complex_cube.problem(), H100)
 
@@ -357,6 +356,8 @@ def test_every_measured_loss_above_a_quarter_stays_with_pytorch():
     cases = runpy.run_path(str(bench / "routing.py"))["odd_cases"]()
     assert [str(case) for case in cases] == [row["name"] for row in rows]
     for case, row in zip(cases, rows, strict=True):
-        assert row["ratio"] > 0.8 or policy.why_not(case.problem(), H100), row
+        is_tiled = not isinstance(nvidia.make_plan(case.problem(), H100, None).config, Direct)
+        if is_tiled:  # as they all were when these were measured
+            assert row["ratio"] > 0.8 or policy.why_not(case.problem(), H100), row
     for shape in ((1, 4096, 4096), (2048, 16, 4096), (8192, 50257, 768)):
         assert policy.why_not(Case(BF16, *shape).problem(), H100) is None

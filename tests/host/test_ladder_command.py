@@ -33,7 +33,7 @@ def test_every_step_is_listed_with_its_best_tiling_and_saved(steps, command, tmp
     assert len(rungs) == len(STEPS) + 3
     assert tuned["config"].startswith("128x256x8")
     assert tuned["microseconds"] <= min(tuned["slower"].values())
-    assert ieee["config"].startswith("Simt") and split["name"] == "simplegemm fp16x3"
+    assert ieee["config"].startswith(("Simt", "Direct")) and split["name"] == "simplegemm fp16x3"
     assert ieee["tflops"] == pytest.approx(2 * 40 * 50 * 60 / 50e6)
     assert (ieee["share"], peer["share"]) == (3, 1)
     assert chart.read_bytes().startswith(b"\x89PNG")

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from simplegemm import nvidia
 from simplegemm.benchmark import suite
-from simplegemm.benchmark.cases import LAYOUTS
+from simplegemm.benchmark.cases import LAYOUTS, Case
+from simplegemm.cli.sampled import direct_specs
 from simplegemm.core.device import for_target
 from simplegemm.core.dtypes import BF16, C64, E4M3, FP16, FP32, FP64, INT8
 from simplegemm.frontend.operands import describe
@@ -38,7 +39,9 @@ paddings = st.tuples(st.sampled_from([0, 0, 1]), st.sampled_from([0, 0, 1, 15, 1
 @cache
 def precompiled(index, layout):
     target, dtype, output, epilogue, others = OPTIONS[index]
-    return set(catalog.specs(for_target(target), dtype, output, [layout], [epilogue], **others))
+    device, example = for_target(target), Case(dtype, 1, 1, 1, out_dtype=output, **others)
+    tiled = catalog.specs(device, dtype, output, [layout], [epilogue], **others)
+    return {*tiled, *direct_specs(device, example)}
 
 
 def matrix(dtype, batch, rows, columns, row_major=True, padding=(0, 0)):
@@ -79,7 +82,7 @@ def test_any_size_batch_and_alignment_is_covered(index, layout, shape, batch, sh
 
 
 def test_outer_products_add_few_kernels_to_a_layout():
-    specs = precompiled(0, "kk")
+    specs = catalog.specs(for_target("sm_90"), BF16, BF16, ["kk"], [Epilogue()])
     assert 0 < sum(getattr(spec, "layout", "kk") != "kk" for spec in specs) <= 6
 
 

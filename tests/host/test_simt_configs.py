@@ -48,8 +48,8 @@ def test_a_turing_card_runs_any_simt_config_from_ptx():
 
 
 def test_few_rows_get_a_short_tile_and_few_tiles_a_split():
-    assert plan(shape=(8, 4096, 4096)).config.tile[0] == 16
-    assert plan(shape=(128, 128, 65536)).config.split_k >= 32
+    assert plan(config=Simt(), shape=(8, 4096, 4096)).config.tile[0] == 16
+    assert plan(config=Simt(), shape=(128, 128, 65536)).config.split_k >= 32
     assert plan().config.split_k == 1
 
 

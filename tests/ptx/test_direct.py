@@ -18,9 +18,19 @@ def seed():
 def test_tiny_matrices_with_any_strides(emulated, lanes):
     emulated("sm_90a")
     a, b, c = (embedded(random(70, 3, n, dtype=FP32), offset=1, pad=2) for n in (70, 70, 3))
-    config = Direct(tile=(4, 4, 4), k_lanes=lanes)
+    config = Direct(tile=(4, 4, 4), stages=1, k_lanes=lanes)
     checked_gemm(a, b, c, config=config)
     checked_gemm(a, b, c, config=config, beta=2, bias=random(3, dtype=FP32), activation="relu")
+
+
+@pytest.mark.parametrize(("dtype", "tile"), [(FP32, (4, 4, 4)), (FP16, (16, 16, 8))], ids=str)
+def test_stages_filled_by_elements_and_by_vectors(emulated, dtype, tile):
+    emulated("sm_90a")
+    for layout, sizes, lanes in (("kk", (5, 39, 203), 2), ("mn", (12, 68, 203), 1)):
+        a, b = operands(*sizes, dtype, layout, (3,))
+        config = Direct(tile=tile, stages=2, k_lanes=lanes, split_k=1)
+        checked_gemm(a, b, config=config)
+        checked_gemm(a, b, config=config, beta=2)
 
 
 def test_a_conjugated_matrix_by_a_vector(emulated):

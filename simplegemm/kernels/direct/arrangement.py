@@ -4,12 +4,11 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...configs.direct import MMA_MEMBERS, Direct, has_vectors
+from ...configs.direct import MMA_MEMBERS, WARP, Direct, has_vectors
 from ...core.operand import Operand
 from ...core.problem import Problem, ceil_div
 from ..direct_interface import ANY_STRIDES, DirectSpec
 
-WARP = 32
 LEAST_PATCHES_DOWN = 4  # in a group, so that a narrow M reads B once
 
 
@@ -29,9 +28,9 @@ class Arrangement(NamedTuple):
         return self.spec.threads // self.lanes
 
 
-def arrange(problem: Problem, config: Direct) -> Arrangement:
+def arrange(problem: Problem, config: Direct, spec: DirectSpec | None = None) -> Arrangement:
     """For an `oriented` problem and a complete config."""
-    spec = _spec_for(problem, config.compiled)
+    spec = spec or _spec_for(problem, config.compiled)
     lanes = config.k_lanes or 1
     patches, (down, across) = spec.threads // lanes, config.patch_counts(problem)
     most_across = max(patches // 2 ** (min(down, LEAST_PATCHES_DOWN) - 1).bit_length(), 1)

@@ -16,22 +16,28 @@ from ...core.device import KIB, SHARED_MEMORY
 from ...core.problem import ceil_div
 from ..base import Kernel
 from ..common import divide, element, numeric, vector_at, window
-from ..direct_interface import DirectArguments, DirectSpec, Product
-from ..epilogue import finish_run, finish_values, make_epilogue
-from .patch import Batch, Patch, Stream, factors, load_chunk, locate, open_stream, times
+from ..direct_interface import DirectSpec, Product, Side
+from .ahead import read_ahead
+from .arithmetic import arithmetic_of
+from .patch import Batch, Patch, Stream, factors, load_chunk, locate, make_chunk, open_stream, times
 
 SERIAL_LANES = 8  # whose sums one thread adds by itself
 
 
-class DirectKernel(Kernel):
-    record: type = DirectArguments
-    parts = 1  # of a number
+@cute.jit
+def _only_if(condition: Any, action: cutlass.Constexpr[Callable[[], None]]) -> None:
+    if condition:
+        action()
 
+
+class DirectKernel(Kernel):
     def __init__(self, spec: DirectSpec, capability: tuple[int, int]) -> None:
         super().__init__(spec, capability)
-        self.threads, self.sides, self.wide = spec.threads, spec.sides, numeric(spec.a.sum_type)
+        self.math, self.capability = arithmetic_of(spec), capability
+        self.record, self.wide = self.math.record, self.math.wide
+        self.threads, self.sides = spec.threads, spec.sides
         rows, columns = self.sides
-        self.run_length = columns.run * self.parts
+        self.run_length = columns.run * self.math.parts
         self.runs_per_row = columns.rows // columns.run
         self.runs = rows.rows * self.runs_per_row
         self.pitch = (self.threads + 1) * self.run_length  # the padding spreads runs over the banks
@@ -48,41 +54,49 @@ class DirectKernel(Kernel):
         lane = (thread >> shared.lane_shift) & (shared.lanes - 1)
         index = block * shared.patches + ((thread >> shared.patch_shift) & (shared.patches - 1))
         patch = locate(shared, index, self.sides)
-        acc = cute.make_rmem_tensor((self.parts, *self.spec.config.blk[1::-1]), self.wide)
+        acc = cute.make_rmem_tensor((self.math.parts, *self.spec.config.blk[1::-1]), self.wide)
         acc.fill(0)  # (part, column, row)
         smem = cutlass.memory.SmemAllocator().allocate(self.shared_bytes, 16)
 
         self.wait_for_prior_grid()
+        read_ahead(arguments.product, self.capability)
         self.main_loop(arguments, patch, split * shared.lanes + lane, acc)
 
         patch = patch._replace(batch=(patch.batch[0], patch.batch[1] + split))
         own = cute.recast_ptr(smem, dtype=self.wide) + thread * self.run_length
         is_plain = cutlass.Boolean(self.spec.fusion is None) & (shared.is_plain != 0)
         if ~is_plain:
-            self.share_out(arguments, patch, lane, own, acc, self.finish)
+            self.share_out(arguments, patch, lane, own, acc, self.math.finish)
         elif shared.lanes > 1:
             self.share_out(arguments, patch, lane, own, acc, self.store)
         else:
             for run in cutlass.range_constexpr(self.runs):
                 self.store(arguments, self.run_of(acc, run), *self.place(patch, run))
 
+    def open_streams(self, shared: Product, patch: Patch, columns: Side) -> tuple[Stream, Stream]:
+        spec, shape = self.spec, shared.shape
+        of_a, of_b = (None, None) if spec.turing else shared.policies
+        return (
+            open_stream(spec.a, self.sides[0], shared.a, shape.rows, patch.rows, patch.batch, of_a),
+            open_stream(spec.b, columns, shared.b, shape.columns, patch.columns, patch.batch, of_b),
+        )
+
     @cute.jit
     def main_loop(self, arguments: Any, patch: Patch, lane: Int32, acc: cute.Tensor) -> None:
-        """Several chunks at a time, to keep the memory bus full; then the rest, one by one."""
-        spec, shared, (rows, columns) = self.spec, arguments.product, self.sides
-        a = open_stream(spec.a, rows, shared.a, shared.shape.rows, patch.rows, patch.batch)
-        b = open_stream(spec.b, columns, shared.b, shared.shape.columns, patch.columns, patch.batch)
+        """Several chunks at a time, to keep the memory bus full."""
+        spec, shared, count = self.spec, arguments.product, self.spec.chunks_in_flight
+        a, b = self.open_streams(shared, patch, self.sides[1])
         add_chunks = partial(self.add_chunks, arguments, a, b, acc)
         first, hop = lane * spec.chunk, shared.splits.value * shared.lanes * spec.chunk
         at_a, at_b = times(first, a.step), times(first, b.step)
         left = shared.k - first  # it counts down, as counting up could overflow
-        while left > (spec.chunks_in_flight - 1) * hop:
-            at_a, at_b = add_chunks(at_a, at_b, hop, spec.chunks_in_flight)
-            left -= spec.chunks_in_flight * hop
-        if cutlass.const_expr(spec.chunks_in_flight > 1):
-            while left > 0:
-                at_a, at_b = add_chunks(at_a, at_b, hop, 1)
-                left -= hop
+        while left > (count - 1) * hop:
+            add_chunks(at_a, at_b, hop, [True] * count)
+            at_a, at_b = at_a + times(count * hop, a.step), at_b + times(count * hop, b.step)
+            left -= count * hop
+        if cutlass.const_expr(count > 1):
+            if left > 0:
+                add_chunks(at_a, at_b, hop, [True] + [left > i * hop for i in range(1, count - 1)])
 
     def add_chunks(
         self,
@@ -93,25 +107,24 @@ class DirectKernel(Kernel):
         at_a: Int64,
         at_b: Int64,
         hop: Int32,
-        count: int,
-    ) -> tuple[Int64, Int64]:
+        are_inside: list,
+    ) -> None:
         """B's loads all go first: it is the larger, and comes from farther away."""
-        chunk, loaded = self.spec.chunk, []
-        for _ in range(count):
-            loaded.append(load_chunk(b, chunk, at_b))
-            at_b += times(hop, b.step)
-        for of_b in loaded:
-            of_a = load_chunk(a, chunk, at_a)
-            at_a += times(hop, a.step)
-            for k in range(chunk):
-                pairs = product(enumerate(factors(a, of_a, k)), enumerate(factors(b, of_b, k)))
-                for (i, x), (j, y) in pairs:
-                    self.add_term(arguments, acc[None, j, i], x, y)
-        return at_a, at_b
+        chunk = self.spec.chunk
+        of_a, of_b = ([make_chunk(stream, chunk) for _ in are_inside] for stream in (a, b))
+        for stream, at, chunks in ((b, at_b, of_b), (a, at_a, of_a)):
+            for is_inside, words in zip(are_inside, chunks, strict=True):
+                _only_if(is_inside, partial(load_chunk, stream, at, words))
+                at += times(hop, stream.step)
 
-    def add_term(self, arguments: Any, total: cute.Tensor, a: list, b: list) -> None:
-        is_float = self.wide.is_float
-        total[0] = cute.math.fma(a[0], b[0], total[0]) if is_float else a[0] * b[0] + total[0]
+        def multiply(x: cute.Tensor, y: cute.Tensor) -> None:
+            for k in range(chunk):
+                pairs = product(enumerate(factors(a, x, k)), enumerate(factors(b, y, k)))
+                for (i, row), (j, column) in pairs:
+                    self.math.add_term(arguments, acc[None, j, i], row, column)
+
+        for is_inside, x, y in zip(are_inside, of_a, of_b, strict=True):
+            _only_if(is_inside, partial(multiply, x, y))
 
     @cute.jit
     def fold_lanes(self, shared: Product, lane: Int32, own: cute.Pointer, acc: cute.Tensor) -> None:
@@ -169,15 +182,6 @@ class DirectKernel(Kernel):
         shape, c, dtype = arguments.product.shape, arguments.epilogue.c, numeric(self.spec.c)
         start = element(dtype, c, 0, 0, batch) + times(row, c.strides.row)
         run = vector_at(start + times(column, c.strides.column), self.run_length)
-        values = self.scaled(arguments, sums).to(dtype)
+        values = self.math.scaled(arguments, sums).to(dtype)
         if (row < shape.rows) & (column < shape.columns):
             run.store(values)
-
-    def scaled(self, arguments: Any, sums: cute.Tensor) -> cute.TensorSSA:
-        return finish_values(make_epilogue(self.spec.c, arguments.epilogue), sums)
-
-    def finish(
-        self, arguments: Any, sums: cute.Tensor, row: Int32, column: Int32, batch: Batch
-    ) -> None:
-        epilogue = make_epilogue(self.spec.c, arguments.epilogue, self.spec.fusion)
-        finish_run(epilogue, sums, row, column, batch)

@@ -11,11 +11,11 @@ import cutlass
 from cutlass import Int32, cute
 
 from ...configs.direct import MMA_MEMBERS
-from ..common import divide, pointer, vector_at
+from ..common import divide
 from ..direct_interface import Side
 from ..mma.fragments import PTX_INPUTS, mma_sync
 from .kernel import DirectKernel
-from .patch import Lines, Patch, Stream, open_stream, times
+from .patch import Lines, Patch, Stream, load, times
 
 WORDS = 2  # of two terms each, in one load. Each feeds an instruction.
 LOADED_COLUMNS = Side(4, 1, (1, 2 * WORDS))
@@ -24,12 +24,11 @@ LOADED_COLUMNS = Side(4, 1, (1, 2 * WORDS))
 class MmaKernel(DirectKernel):
     @cute.jit
     def main_loop(self, arguments: Any, patch: Patch, lane: Int32, acc: cute.Tensor) -> None:
-        spec, shared, (rows, columns) = self.spec, arguments.product, self.sides
+        spec, shared, columns = self.spec, arguments.product, self.sides[1]
         down, across = divide(cute.arch.lane_idx(), MMA_MEMBERS[1])
         # The instruction gives the columns that lanes 2i and 2i + 1 down load to lane i across.
         lines = Lines(patch.columns.first + (down // 2 - across) * columns.run + down % 2, 2)
-        a = open_stream(spec.a, rows, shared.a, shared.shape.rows, patch.rows, patch.batch)
-        b = open_stream(spec.b, LOADED_COLUMNS, shared.b, shared.shape.columns, lines, patch.batch)
+        a, b = self.open_streams(shared, patch._replace(columns=lines), LOADED_COLUMNS)
         hop = shared.splits.value * shared.lanes * spec.chunk
         for first in cutlass.range(lane * spec.chunk, shared.k, hop, unroll=1):
             k = first + across * 2 * WORDS
@@ -53,5 +52,6 @@ class MmaKernel(DirectKernel):
 
 def _load(stream: Stream, k: Int32, words: cute.Tensor) -> None:
     for i, start in enumerate(stream.starts):
-        at = pointer(Int32, start + times(k, stream.step))
-        words[None, i].store(vector_at(at, WORDS).load())
+        loaded = load(start + times(k, stream.step), stream.policy, Int32, WORDS, 32)
+        for at, word in enumerate(loaded):
+            words[at, i] = word

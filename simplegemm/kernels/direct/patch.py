@@ -4,10 +4,11 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import cutlass
-from cutlass import Float32, Int32, Int64, Uint32
+from cutlass import Float32, Float64, Int32, Int64, Uint8, Uint16, Uint32, cute
 
-from ...core.dtypes import BF16, DType
-from ..common import divide, element, numeric, pointer, vector_at
+from ...core.dtypes import BF16, FP64, DType
+from ...core.problem import ceil_div
+from ..common import divide, element, numeric
 from ..direct_interface import Axis, Product, Side
 from ..records import View
 
@@ -62,10 +63,17 @@ class Stream(NamedTuple):
     side: Side
     starts: list[Int64]  # of each load, at the start of K
     step: Int64  # from one term to the next
+    policy: Int64 | None
 
 
 def open_stream(
-    dtype: DType, side: Side, view: View, size: Int32, lines: Lines, batch: Batch
+    dtype: DType,
+    side: Side,
+    view: View,
+    size: Int32,
+    lines: Lines,
+    batch: Batch,
+    policy: Int64 | None,
 ) -> Stream:
     """Rows past the edge read the edge."""
     (height, depth), number_bytes = side.load, numeric(dtype).width // 8
@@ -73,7 +81,7 @@ def open_stream(
     rows = (cutlass.min(lines.at(i, side), size - height) for i in range(0, side.rows, height))
     starts = [matrix + times(row, view.strides.row * number_bytes) for row in rows]
     step = Int64(dtype.size) if depth > 1 else view.strides.column * number_bytes
-    return Stream(dtype, side, starts, step)
+    return Stream(dtype, side, starts, step, policy)
 
 
 def times(index: Int32, stride: Int64) -> Int64:
@@ -81,31 +89,55 @@ def times(index: Int32, stride: Int64) -> Int64:
     return Int64(Uint32(index)) * stride
 
 
-def load_chunk(stream: Stream, chunk: int, offset: Int64) -> dict[tuple[int, int], Any]:
-    """What each load brings, by its first row and term. Only a vector is known to be aligned."""
-    (dtype, side, starts, step), loaded = stream, {}
-    (height, depth), parts = side.load, 1 + dtype.is_complex
-    for (i, start), k in product(enumerate(starts), range(0, chunk, depth)):
-        at, count = pointer(numeric(dtype), start + (offset + k * step)), height * depth * parts
-        if count == 1 or not side.is_aligned:
-            loaded[i * height, k] = [vector_at(at + part, 1)[0] for part in range(parts)]
-        elif dtype is BF16:
-            loaded[i * height, k] = vector_at(pointer(Uint32, at.toint()), count // 2).load()
-        else:
-            loaded[i * height, k] = vector_at(at, count).load()
-    return loaded
+def make_chunk(stream: Stream, chunk: int) -> cute.Tensor:
+    """Registers for a chunk, as (word, load along K, load down the rows)."""
+    (height, depth), word = stream.side.load, Float64 if stream.dtype.sum_type is FP64 else Uint32
+    words = ceil_div(stream.dtype.bytes(height * depth), word.width // 8)
+    return cute.make_rmem_tensor((words, chunk // depth, len(stream.starts)), word)
 
 
-def factors(stream: Stream, loaded: dict, k: int) -> list[list]:
+def load_chunk(stream: Stream, offset: Int64, words: cute.Tensor) -> None:
+    """Only a vector is known to be aligned."""
+    (height, depth), (count, loads, _) = stream.side.load, words.shape
+    bits = min(stream.dtype.bits * height * depth, words.element_type.width)
+    length = min(count, 128 // bits) if stream.side.is_aligned else 1
+    for (i, start), k, first in product(
+        enumerate(stream.starts), range(loads), range(0, count, length)
+    ):
+        address = start + (offset + k * depth * stream.step) + first * bits // 8
+        for at, word in enumerate(load(address, stream.policy, words.element_type, length, bits)):
+            words[first + at, k, i] = word
+
+
+def load(address: Int64, policy: Int64 | None, word: type, count: int, bits: int) -> tuple:
+    """Written as PTX, because the DSL's loads take no eviction policy for L2."""
+    targets, vector = ", ".join(f"{{$w{i}}}" for i in range(count)), f".v{count}" * (count > 1)
+    hint, last = ("", "") if policy is None else (".L2::cache_hint", ", {$r1}")
+    words = cute.arch.inline_ptx(
+        f"ld.global{hint}{vector}.b{bits} {{ {targets} }}, [{{$r0}}]{last};",
+        write_only_types=[word] * count,
+        read_only_args=[address] if policy is None else [address, policy],
+    )
+    return words if count > 1 else (words,)
+
+
+def factors(stream: Stream, words: cute.Tensor, k: int) -> list[list]:
     """For each row, the parts of its term `k`. Widening them late saves registers."""
-    (height, depth), parts = stream.side.load, 1 + stream.dtype.is_complex
+    dtype, (height, depth), parts = stream.dtype, stream.side.load, 1 + stream.dtype.is_complex
 
     def number(row: int, part: int) -> cutlass.Numeric:
-        source = loaded[row - row % height, k - k % depth]
         index = (row % height + k % depth) * parts + part
-        if stream.dtype is not BF16 or height * depth == 1:
-            return source[index].to(numeric(stream.dtype.sum_type))
-        word = source[index // 2]  # The compiler would spend two instructions on a high half.
-        return Uint32(word & 0xFFFF0000 if index % 2 else word << 16).bitcast(Float32)
+        at, shift = divmod(index * numeric(dtype).width, words.element_type.width)
+        return widen(dtype, words[at, k // depth, row // height], shift)
 
     return [[number(row, part) for part in range(parts)] for row in range(stream.side.rows)]
+
+
+def widen(dtype: DType, word: Any, shift: int) -> cutlass.Numeric:
+    """The number whose lowest bit is at `shift`."""
+    if dtype.size >= 4:
+        return word if dtype.sum_type is FP64 else word.bitcast(Float32)
+    if dtype is BF16:  # The compiler would spend two instructions on a high half.
+        return Uint32(word & 0xFFFF0000 if shift else word << 16).bitcast(Float32)
+    narrow = (Uint16 if dtype.size == 2 else Uint8)(word >> shift)
+    return narrow.bitcast(numeric(dtype)).to(numeric(dtype.sum_type))

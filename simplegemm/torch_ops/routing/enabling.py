@@ -8,7 +8,6 @@ from functools import cache
 
 import torch
 
-from ...selection import direct
 from .. import switched
 from . import grouped, invariant, vectors
 from .inductor import SHORTCUTS, hide_from_dynamo
@@ -118,11 +117,9 @@ def _kernels(router: Router) -> Iterator[tuple[str, Callable]]:
     for name in filter(_has_kernel, OPERATORS):  # Older releases lack some.
         yield name, router.kernel_for(name, _stock_kernel(name))
     yield grouped.NAME, grouped.kernel_for(router, _stock_kernel(grouped.NAME))
-    # Without the direct kernel, most of these would only pay for a trip through Python.
-    if direct.AUTOMATIC or router.batch_invariant:
-        for name in vectors.READERS:
-            hide_from_dynamo(of_matrices := router.kernel_for(name, stock := _stock_kernel(name)))
-            yield name, vectors.kernel_for(name, of_matrices, stock)
+    for name in vectors.READERS:
+        hide_from_dynamo(of_matrices := router.kernel_for(name, stock := _stock_kernel(name)))
+        yield name, vectors.kernel_for(name, of_matrices, stock)
 
 
 def _has_kernel(name: str) -> bool:

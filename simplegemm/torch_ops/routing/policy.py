@@ -7,7 +7,7 @@ from ...nvidia.planner import normalize, simplified, weighed
 from ...selection import direct, tables
 from ...selection.measured import is_measured
 
-NARROW_SIZE = 64
+NARROW_SIZE, THIN_SIZE = 64, 32
 # With fewer, the GPU's time is too short to pay for the host's time of handing a call back.
 MANY_ROWS = 2**15
 
@@ -22,14 +22,17 @@ def why_not(problem: Problem, device: Device) -> str | None:
         return None if gain > 1 else "`simplegemm tune` found them faster here"
     if not is_measured(device):
         return f"our speed on {device.name} is unmeasured; `simplegemm tune` measures it"
-    if (kind := _losing_kind(problem)) is None or _takes_direct_kernel(problem, device):
+    if (kind := _losing_kind(problem)) is None or _wins_on_direct_kernel(problem, device):
         return None
     return f"they are faster for {kind}"
 
 
-def _takes_direct_kernel(problem: Problem, device: Device) -> bool:
+def _wins_on_direct_kernel(problem: Problem, device: Device) -> bool:
+    """It beats our tiles on thicker products too, but seldom the vendor's."""
+    if min(problem.m, problem.n, problem.k) > THIN_SIZE // (1 + problem.a.dtype.is_complex):
+        return False
     inner = simplified(problem)[0]
-    return direct.AUTOMATIC and direct.is_chosen(inner, weighed(inner), device, None)
+    return direct.is_chosen(inner, weighed(inner), device, None)
 
 
 def _losing_kind(problem: Problem) -> str | None:

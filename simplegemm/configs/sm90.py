@@ -25,6 +25,7 @@ PART_COLUMNS = 32  # each width takes its own copy of the main loop's instructio
 MAX_SUM_REGISTERS = 208  # of a consumer thread's 240
 # A program may spill a few registers, which costs less than a smaller tile or an exposed store.
 LEAST_ROOM = TOLERATED_SPILL = 16
+OVERRATED = ((2, 2), (1, 4))  # clusters, by the cost model, with a gate or further results
 
 
 @dataclass(frozen=True, repr=False)
@@ -182,7 +183,8 @@ class Sm90(Config):
             matching = list(filter(_suits_long_epilogue, matching)) or matching
         for kernel in matching or self._nearest_kernels(own):
             base = replace(self, **(kernel._asdict() | fixed))._with_stages(problem)
-            for variant in dict.fromkeys(each._replace(**launch) for each in variants(kernel)):
+            ways = [x for x in variants(kernel) if not (is_long and x.cluster in OVERRATED)]
+            for variant in dict.fromkeys(each._replace(**launch) for each in ways):
                 yield replace(base, **variant._asdict())
 
     def _agrees_with(self, kernel: Kernel) -> bool:

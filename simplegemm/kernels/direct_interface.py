@@ -173,13 +173,14 @@ class Product(NamedTuple):
     batch0: Divisor  # in the staged kernel, of blocks
     splits: Divisor
     policies: Annotated[tuple[Wide, ...], 2]  # of eviction from L2, for A and for B
-    ahead: Annotated[tuple[ReadAhead, ...], 2]
+    lets_next_start: int  # the next launch, before this one's blocks have ended
     lanes: int
     is_plain: int  # alpha is the only term, and C takes whole runs
     # Some bits of a thread's index are its lane along K, and the others its patch in the block.
     lane_shift: int = 0
     patches: int = 0
     patch_shift: int = 0
+    ahead: Annotated[tuple[ReadAhead, ...], 2] = (ReadAhead(), ReadAhead())
     staging: Annotated[tuple[Staging, ...], "staging"] = ()  # has its own way
 
 

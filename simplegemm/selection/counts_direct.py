@@ -15,7 +15,7 @@ from ..core.problem import Problem, ceil_div
 from ..core.roles import WORKSPACE
 from ..core.workspace import CACHE_LINE_BYTES, stored_bytes
 from ..kernels.direct.arrangement import Arrangement, arrange
-from ..kernels.direct.staging import SHARED_BYTES, Tiling, is_plain, runs_of, share_out, tile_up
+from ..kernels.direct.staging import SHARED_BYTES, is_plain, runs_of, share_out, tile_up
 from ..kernels.direct_interface import Side
 from . import streaming_direct
 from .cost_mma import rates_of
@@ -135,8 +135,6 @@ def _staged(problem: Problem, config: Direct, device: Device) -> Counts | None:
     }
     waves = max(blocks / max(resident, 1), 1)
     waiting = issue | {"fragment": fragments}
-    if _reads_ahead(problem, tiling, splits, device):
-        waiting |= {"step": 0, "step in L2": steps}
     return {
         "besides": {},
         "memory": {
@@ -227,7 +225,7 @@ def _unstaged(problem: Problem, config: Direct, device: Device) -> Counts:
     }
 
 
-def _reads_ahead(problem: Problem, laid: Arrangement | Tiling, splits: int, device: Device) -> bool:
+def _reads_ahead(problem: Problem, laid: Arrangement, splits: int, device: Device) -> bool:
     plans = streaming_direct.read_ahead(problem, laid.groups, laid.blocks, splits, device)
     return 2 * sum(each.end for each in plans) > traffic(problem)[0]
 

@@ -1,4 +1,4 @@
-"""What the direct kernel tells L2 about operands that it reads only once."""
+"""Rules for the direct kernel's operands that pass through L2 and are read only once."""
 
 from ..core.device import KIB, Device
 from ..core.operand import VECTOR_BYTES, Operand
@@ -7,17 +7,18 @@ from ..core.workspace import stored_bytes
 from ..kernels.direct_interface import STEP_BITS, ReadAhead
 from ..kernels.records import Wide
 
-LONG_STREAM = 2.4  # times L2's size. Past it, lines are evicted before their second half is read.
+# In multiples of L2's size.
+SHORT_STREAM = 1 / 3  # ends too soon for a prefetch to pay
+LONG_STREAM = 2.4  # past it, evicting lines first slows the stream
 INPUTS_TO_OUTPUT = 3  # at least, or C's lines would push out those that are yet to be read
 LEAD_BYTES = 3 * KIB * KIB
-LARGEST_SHARE = 64 * KIB
+LONG_BLOCK = 64 * KIB  # that one block reads
 
 
 def evicted_first(problem: Problem, groups: tuple[int, int], device: Device) -> list[bool]:
     """For A and for B. `groups` count the blocks, down and across, that a matrix is cut into."""
-    inputs = sum(stored_bytes(each, problem.batch) for each in problem.factors)
-    output = problem.c.dtype.bytes(problem.batch_count * problem.m * problem.n)
-    pays = INPUTS_TO_OUTPUT * output <= inputs <= LONG_STREAM * device.l2_bytes
+    inputs = _inputs(problem)
+    pays = INPUTS_TO_OUTPUT * _output(problem) <= inputs <= LONG_STREAM * device.l2_bytes
     return [
         pays and readers == 1 and all(x.batch_strides) and x.shape[0] == max(problem.c.shape)
         for x, readers in zip(problem.factors, groups[::-1], strict=True)
@@ -27,13 +28,19 @@ def evicted_first(problem: Problem, groups: tuple[int, int], device: Device) -> 
 def read_ahead(
     problem: Problem, groups: tuple[int, int], blocks: int, splits: int, device: Device
 ) -> tuple[ReadAhead, ...]:
-    """For A and for B, where the blocks go through the operand from its first byte to its last."""
+    """For A and for B, where the blocks go through the operand from its first byte to its last.
+
+    It would undo the gain of evicting first.
+    """
+    moved = _inputs(problem) + _output(problem)
+    if splits > 1 or device.capability < (9, 0) or moved < SHORT_STREAM * device.l2_bytes:
+        return ReadAhead(), ReadAhead()
     sizes = [
         stored_bytes(x, problem.batch) * _is_read_in_order(x, problem.batch, own, readers)
         for x, own, readers in zip(problem.factors, groups, groups[::-1], strict=True)
     ]
     total = sum(sizes)
-    if splits > 1 or device.capability < (9, 0) or not LEAD_BYTES < total <= blocks * LARGEST_SHARE:
+    if not LEAD_BYTES < total <= blocks * LONG_BLOCK or any(evicted_first(problem, groups, device)):
         return ReadAhead(), ReadAhead()
     return tuple(
         ReadAhead(
@@ -44,6 +51,22 @@ def read_ahead(
         )
         for size in sizes
     )
+
+
+def has_long_blocks(problem: Problem, blocks: int) -> bool:
+    """A launch that starts early gets whichever slots are free, so some SMs get more of its blocks.
+
+    With few long blocks, those SMs then end much later.
+    """
+    return _inputs(problem) > blocks * LONG_BLOCK
+
+
+def _inputs(problem: Problem) -> int:
+    return sum(stored_bytes(each, problem.batch) for each in problem.factors)
+
+
+def _output(problem: Problem) -> int:
+    return problem.c.dtype.bytes(problem.batch_count * problem.m * problem.n)
 
 
 def _is_read_in_order(operand: Operand, batch: tuple[int, ...], groups: int, readers: int) -> bool:

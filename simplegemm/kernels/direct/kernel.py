@@ -17,9 +17,9 @@ from ...core.problem import ceil_div
 from ..base import Kernel
 from ..common import divide, element, numeric, vector_at, window
 from ..direct_interface import DirectSpec, Product, Side
-from .ahead import read_ahead
 from .arithmetic import arithmetic_of
 from .patch import Batch, Patch, Stream, factors, load_chunk, locate, make_chunk, open_stream, times
+from .start import read_ahead, wait_for_prior_grid
 
 SERIAL_LANES = 8  # whose sums one thread adds by itself
 
@@ -33,7 +33,7 @@ def _only_if(condition: Any, action: cutlass.Constexpr[Callable[[], None]]) -> N
 class DirectKernel(Kernel):
     def __init__(self, spec: DirectSpec, capability: tuple[int, int]) -> None:
         super().__init__(spec, capability)
-        self.math, self.capability = arithmetic_of(spec), capability
+        self.math = arithmetic_of(spec)
         self.record, self.wide = self.math.record, self.math.wide
         self.threads, self.sides = spec.threads, spec.sides
         rows, columns = self.sides
@@ -58,8 +58,9 @@ class DirectKernel(Kernel):
         acc.fill(0)  # (part, column, row)
         smem = cutlass.memory.SmemAllocator().allocate(self.shared_bytes, 16)
 
-        self.wait_for_prior_grid()
-        read_ahead(arguments.product, self.capability)
+        if cutlass.const_expr(self.launch_options["use_pdl"]):
+            wait_for_prior_grid(shared)
+            read_ahead(shared)
         self.main_loop(arguments, patch, split * shared.lanes + lane, acc)
 
         patch = patch._replace(batch=(patch.batch[0], patch.batch[1] + split))

@@ -19,9 +19,9 @@ from ..common import divide, element, numeric, pointer, vector_at, window
 from ..direct_interface import DirectSpec, Product, run_of
 from ..mma.fragments import mma_sync
 from ..records import View
-from .ahead import read_ahead
 from .arithmetic import arithmetic_of
 from .patch import Batch, times
+from .start import wait_for_prior_grid
 from .walk import BATCH, Cursor, Spot, copy_tile, in_shared, open_cursor, visit_tile
 
 CARVEOUT = 72  # percent. Copies wait in L1 on their way, so some of it must stay.
@@ -54,7 +54,7 @@ class StagedKernel(Kernel):
 
     def __init__(self, spec: DirectSpec, capability: tuple[int, int]) -> None:
         super().__init__(spec, capability)
-        self.math, self.capability = arithmetic_of(spec), capability
+        self.math = arithmetic_of(spec)
         self.record, self.wide, self.size = self.math.record, self.math.wide, spec.staged_size
         self.runs = [min(VECTOR_BYTES // self.size, count) for count in self.loaded()]
         resident = spec.blocks_per_sm
@@ -77,8 +77,8 @@ class StagedKernel(Kernel):
         acc.fill(0)  # (part, column, row)
         smem = Int32(cute.arch.get_dyn_smem(cutlass.Int8, VECTOR_BYTES).toint())
 
-        self.wait_for_prior_grid()
-        read_ahead(arguments.product, self.capability)
+        if cutlass.const_expr(self.launch_options["use_pdl"]):
+            wait_for_prior_grid(arguments.product)
         self.main_loop(arguments, tile, seat, smem, acc)
         self.deposit(arguments.product, seat, smem, acc)
         self.store_tile(arguments, tile, smem)

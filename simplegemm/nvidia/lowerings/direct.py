@@ -42,7 +42,9 @@ def _unstaged(problem: Problem, config: Direct, device: Device) -> Launch:
     laid, splits = arrange(problem, config), config.split_k or 1
     blocks = laid.blocks * splits
     loads = "single elements" if laid.spec.layout == interface.ANY_STRIDES else "vectors"
-    record = _record(problem, _of_patches(problem, laid, splits, device), blocks, laid.has_runs)
+    ahead = streaming_direct.read_ahead(problem, laid.groups, laid.blocks, splits, device)
+    product = _of_patches(problem, laid, splits, device)._replace(ahead=ahead)
+    record = _record(problem, product, blocks, laid.has_runs)
     return Launch(
         f"DirectKernel on {blocks} blocks, loading {loads}", laid.spec, device.target, record
     )
@@ -75,7 +77,7 @@ def _sum(problem: Problem, partials: Operand, config: Direct, device: Device) ->
     problem = problem._replace(b=problem.b._replace(conjugated=False))
     laid = arrange(problem, config, spec)._replace(lanes_are_neighbours=False)
     product = _of_patches(problem, laid, 1, device)
-    product = product._replace(k=splits, b=_view(partials), ahead=(interface.ReadAhead(),) * 2)
+    product = product._replace(k=splits, b=_view(partials), lets_next_start=True)
     record = _record(problem, product, laid.blocks, laid.has_runs)
     return Launch(f"add {splits} partial sums in order", spec, device.target, record)
 
@@ -104,7 +106,7 @@ def _product(
         batch0=Divisor.of(shape.batch0),
         splits=Divisor.of(splits),
         policies=tuple(EVICT_FIRST if each else EVICT_NORMAL for each in streams),
-        ahead=streaming_direct.read_ahead(problem, laid.groups, laid.blocks, splits, device),
+        lets_next_start=splits > 1 or not streaming_direct.has_long_blocks(problem, laid.blocks),
         lanes=laid.lanes,
         is_plain=False,
     )

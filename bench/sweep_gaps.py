@@ -25,7 +25,7 @@ from simplegemm.core.device import describe, for_target
 from simplegemm.core.dtypes import BF16, E4M3, FP32, INT8
 
 BENCH = Path(__file__).parent
-PUBLISHED_SEED = 2612
+PUBLISHED_SEED = 3012
 MAX_BYTES, MAX_FLOPS = 2**32, 10**13
 PLAIN = Case(BF16, 1, 1, 1)
 FP8_KINDS = [replace(PLAIN, dtype=E4M3, scales="row", precision=x) for x in (None, "fast")]
@@ -52,6 +52,7 @@ GAPS = {
     "wide-c": _sizes(WIDE_C_KINDS, m=(256, 8192, 64), n=(1024, 8192, 256), k=(512, 8192, 256)),
     # Rows of whole cache lines, where multicast gains least.
     "short": _sizes([PLAIN], m=(256, 2048, 64), n=(512, 4096, 128), k=(256, 2048, 128)),
+    "thin-k": _sizes([PLAIN], m=(256, 8192, 64), n=(1024, 16384, 256), k=(8, 256, 8)),
     "batched": _sizes(
         [PLAIN], batch=(8, 512, 1), m=(128, 1024, 64), n=(128, 1024, 64), k=(64, 1024, 64)
     ),

@@ -1,6 +1,7 @@
 """The Hopper kernels that selection picks among, and the ways in which each can be launched."""
 
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 from ..core.dtypes import promotes
@@ -38,13 +39,14 @@ FEW_TILES = (
     Kernel((16, 64, 128), "cluster_k", stages=3, unaligned_loads=True),
 )
 KERNELS = (
-    *_each("cooperative", (128,), (128, 224, 256)),
-    *_each("cooperative", (80, 144, 176, 208, 224, 240), (128,)),
-    *_each("pingpong", (128,), (64, 96, 128, 160)),
+    *_each("cooperative", (128,), (128, 192, 224, 256)),
+    *_each("cooperative", (80, 112, 144, 176, 208, 224, 240, 256), (128,)),
+    *_each("cooperative", (144, 160), (256,)),
+    *_each("pingpong", (128,), (64, 80, 96, 112, 128, 160)),
     *_each("pingpong", (128,), (192,), stages=5),
-    *_each("pingpong", (64,), (64, 96, 128, 192)),
+    *_each("pingpong", (64,), (64, 80, 96, 112, 128, 192)),
     *_each("pingpong", (64,), (32, 48, 64), 128),
-    *_each("pingpong", (32,), (64,), 128),
+    *_each("pingpong", (16, 32, 48), (64,), 128),
     *_each("pingpong", (80, 96, 112, 144), (64,)),
     *_each("pingpong", (96, 160, 192), (128,)),
     *FEW_TILES,
@@ -52,7 +54,8 @@ KERNELS = (
 # Promotion leaves the tensor cores idle unless two warpgroups work at once.
 PROMOTING_KERNELS = (
     *_each("cooperative", (128, 256), (128,)),
-    *_each("cooperative", (128,), (64,)),
+    *_each("cooperative", (128,), (64, 192)),
+    *_each("pingpong", (64,), (64,), 128),
     Kernel((64, 64, 128), "cluster_k", stages=7),
     Kernel((128, 64, 64), "cluster_k", stages=8),
     *FEW_TILES,
@@ -76,8 +79,9 @@ def variants(kernel: Kernel) -> list[Variant]:
     if kernel.schedule == "cluster_k":
         return [Variant(split_k=count) for count in range(1, 9)]
     is_square = kernel.tile[0] == kernel.tile[1]  # each of these takes another compile
+    through_memory = product(((1, 1), (2, 2)), SPLITS_THROUGH_MEMORY) if is_square else ()
     return [
         *(Variant(cluster) for cluster in (*MULTICASTS, *SPLIT_CLUSTERS)),
         *(Variant(cluster, count, True) for cluster in MULTICASTS[:3] for count in (1, 2)),
-        *(Variant(split_k=count) for count in SPLITS_THROUGH_MEMORY if is_square),
+        *(Variant(cluster, count) for cluster, count in through_memory),
     ]

@@ -16,6 +16,8 @@ MAX_SHARERS = 4  # of one stream-K tile: its last worker adds the others' sums o
 MAX_DRAWN_ITEMS, MAX_DRAWING_WORKERS = 2**16, 2**8  # what the counter has bits for
 MIN_DRAWN_BYTES = 2**17  # that an item loads, which takes longer than drawing the next one
 COUNTER_BYTES = 8
+# One wave loads the same bytes in any order, but they come sooner if neighbouring SMs share them.
+ONE_WAVE_SWIZZLE = 4
 
 
 def count_work(
@@ -64,7 +66,9 @@ def make_schedule(problem: Problem, config: Config, device: Device) -> Schedule:
             workers <= resident < items < MAX_DRAWN_ITEMS and is_paced and loaded >= MIN_DRAWN_BYTES
         )
         is_dynamic &= workers < MAX_DRAWING_WORKERS
-    swizzle = swizzle_height(tiles_m, min(workers, resident), height, width)
+    swizzle = min(tiles_m, ONE_WAVE_SWIZZLE)
+    if items > resident:
+        swizzle = swizzle_height(tiles_m, min(workers, resident), height, width)
     return Schedule(
         workers=workers,
         tiles_m=tiles_m,

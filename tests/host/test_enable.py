@@ -101,6 +101,7 @@ def multiply(size=256, dtype=torch.bfloat16):
 
 
 def test_compiled_code_skips_the_dispatcher_unless_something_watches_it(launched, monkeypatch):
+    monkeypatch.delitem(sys.modules, inductor.MODULE, raising=False)
     simplegemm.enable()
     externs = SimpleNamespace(mm=torch.mm, addmm=torch.addmm, bmm=print)
     monkeypatch.setitem(sys.modules, inductor.MODULE, SimpleNamespace(extern_kernels=externs))

@@ -65,13 +65,15 @@ class Quantizer(HfQuantizer):
     def _process_model_before_weight_loading(self, model: Any, **options: Any) -> None:
         if model.config.to_dict().get("distributed_config"):
             raise ValueError("quantized layers cannot be sharded; use device_map for several GPUs")
-        self.stored: dict[str, Tensor] = {}
+        self.model, self.stored = model, dict[str, Tensor]()
         for path in options["checkpoint_files"]:
             self.stored |= load_state_dict(path, map_location="meta")
 
-    def update_weight_conversions(self, conversions: list, model: Any) -> list:
+    def update_weight_conversions(self, conversions: list, model: Any = None) -> list:
         """The first hook that is told how this model's keys are renamed."""
-        names, stored = Names(model, conversions), vars(self).pop("stored")
+        is_old = model is None  # as transformers 5.17 is
+        model, stored = map(vars(self).pop, ("model", "stored"))
+        names = Names(model, conversions)
         is_ours = any(f".{PREFIX}" in key and key.endswith(".header") for key in stored)
         source = self.quantization_config.source
         self.method = method_of(
@@ -93,6 +95,9 @@ class Quantizer(HfQuantizer):
         self.extra_biases: list[Any] = []
         for key in stored.keys() - self.waiting.keys():
             self._check_other(model, names, key, stored[key])
+        # Old releases leave a renamed parameter, such as Mixtral's router, in the file's type.
+        uncast = {names.in_model(key)[0] for key in stored if is_old and key not in names.state}
+        self.types = {name: x.dtype for name, x in model.named_parameters() if name in uncast}
         renamed = {names.renamed(key): target for key, target in self.waiting.items()}
         return [*conversions, _ToWaiting(renamed)]
 
@@ -139,11 +144,13 @@ class Quantizer(HfQuantizer):
             weights = {name: assemble(each, self.method, take) for name, each in parameters.items()}
             delattr(module, WAITING)
             put(path, module, weights)
+        for name, dtype in self.types.items():
+            model.get_parameter(name).data = model.get_parameter(name).data.to(dtype)
         for layer in self.extra_biases:
             layer.bias = layer.bias if layer.bias.any() else None
         if not any(isinstance(each, QuantizedWeight) for each in model.modules()):
             self.remove_quantization_config(model)  # All were dequantized, and are saved so.
-        del self.pieces, self.waiting, self.method, self.extra_biases
+        del self.pieces, self.waiting, self.method, self.extra_biases, self.types
         return model
 
 

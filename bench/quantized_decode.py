@@ -2,10 +2,11 @@
 
     python bench/quantized_decode.py --json bench/quantized_decode.json
 
-Needs `transformers` and a GPU of 32 GB. A side's memory is its peak while it is alone there.
+Both sides run as transformers wrote them, and then through torch.compile. Needs a GPU of 32 GB.
 """
 
 import statistics
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ import torch
 import typer
 from models import Step, free_memory, seconds_of
 from torch import Tensor
-from workloads import decode, llama
+from workloads import RewindingCache, decode, llama
 
 import simplegemm
 from simplegemm.cli.info import versions
@@ -21,7 +22,7 @@ from simplegemm.core.documents import Format
 from simplegemm.torch_ops.quantized.modules import QuantizedLinear
 
 FORMAT = Format("simplegemm-quantized-decode", 1)
-ROUNDS = 50
+ROUNDS = 25
 CHECKED_LAYERS = 2
 # As in models.py: both sides round in their own places, and a wrong product is far further off.
 MOST_ERROR_OVER_STOCK = 1.5
@@ -30,21 +31,33 @@ MOST_ERROR_OVER_STOCK = 1.5
 class Side:
     def __init__(self, layers: int, batch: int, format: str | None) -> None:
         torch.manual_seed(0)
+        free_memory()
+        self.others_bytes = torch.cuda.memory_allocated()
         with torch.device("cuda"):
             self.model = llama(layers).eval().requires_grad_(False)
             self.inputs = decode(batch, self.model)
+        self.cache = self.inputs["past_key_values"]
         if format:
             simplegemm.switch_layers(self.model, quantize=format, fuse=True)
 
     def step(self) -> Tensor:
         return self.model(**self.inputs).logits
 
+    def compile(self) -> None:
+        """One compiled layer serves for all, once each finds its keys at the start of a cache."""
+        for layer, keys in zip(self.model.model.layers, self.cache.layers, strict=True):
+            own, layer.self_attn.layer_idx = RewindingCache(), 0
+            own.layers = [keys]
+            layer.forward = torch.compile(layer.forward, fullgraph=True)
+            layer.register_forward_pre_hook(partial(with_cache, own), with_kwargs=True)
+
     def peak_bytes(self) -> int:
+        """Call this before another side is built."""
         self.step()
         free_memory()
         torch.cuda.reset_peak_memory_stats()
         self.step()
-        return torch.cuda.max_memory_allocated()
+        return torch.cuda.max_memory_allocated() - self.others_bytes
 
     def captured(self) -> Step:
         self.step()
@@ -53,6 +66,14 @@ class Side:
             self.step()
         graph.replay()
         return graph.replay
+
+
+def with_cache(cache: RewindingCache, layer: Any, arguments: tuple, options: dict) -> tuple:
+    """Releases of transformers differ in what they call it. Some also make a mask only during a
+    capture, when nothing can compile. One token needs none.
+    """
+    options = {k: cache if isinstance(x, RewindingCache) else x for k, x in options.items()}
+    return arguments, options | {"attention_mask": None}
 
 
 def errors(batch: int, format: str) -> dict[str, float]:
@@ -80,32 +101,33 @@ def main(
     format: str = "int4",
     batch: Annotated[int, typer.Option(min=1)] = 1,
     layers: Annotated[int, typer.Option(min=1)] = 32,
-    compile: Annotated[bool, typer.Option(help="Both sides go through torch.compile.")] = False,
+    compile: Annotated[bool, typer.Option(help="Add the row for torch.compile.")] = True,
     json: Path | None = None,
 ) -> None:
     if not torch.cuda.device_count():
         raise SystemExit("this benchmark needs a GPU")
-    row: dict[str, Any] = {"quantize": format, "batch": batch, "layers": layers}
-    row |= {"compiled": compile, "gpu": torch.cuda.get_device_name()}
-    row["errors"] = errors(batch, format)
-    if not row["errors"]["quantized"] <= MOST_ERROR_OVER_STOCK * row["errors"]["stock"]:
-        raise SystemExit(f"the quantized model is further from fp32 than stock: {row['errors']}")
-    formats = {"stock": None, "quantized": format}
-    row["peak_bytes"] = {name: Side(layers, batch, x).peak_bytes() for name, x in formats.items()}
-    sides = {name: Side(layers, batch, formats[name]) for name in reversed(formats)}
-    if compile:
-        for side in sides.values():
-            side.model.compile(fullgraph=True)
-    row["milliseconds"] = race(sides)
-    stock, ours = (statistics.median(row["milliseconds"][name]) for name in formats)
-    row["speedup"] = round(stock / ours, 4)
-    memory = row["peak_bytes"]["quantized"] / row["peak_bytes"]["stock"]
-    print(
-        f"bf16 {stock:.2f} ms, {format} {ours:.2f} ms: {row['speedup']:.2f} times as fast, "
-        f"in {memory:.1%} of the memory"
-    )
-    if json:
-        FORMAT.write(json, {"versions": versions(), "rows": [row]})
+    found = errors(batch, format)
+    if not found["quantized"] <= MOST_ERROR_OVER_STOCK * found["stock"]:
+        raise SystemExit(f"the quantized model is further from fp32 than stock: {found}")
+    sides, peaks = {}, {}
+    for name, own in {"quantized": format, "stock": None}.items():
+        sides[name] = Side(layers, batch, own)
+        peaks[name] = sides[name].peak_bytes()
+    print(f"{format} takes {peaks['quantized'] / peaks['stock']:.1%} of bf16's memory")
+    shared: dict[str, Any] = {"quantize": format, "batch": batch, "layers": layers}
+    shared |= {"gpu": torch.cuda.get_device_name(), "errors": found, "peak_bytes": peaks}
+    rows = []
+    for is_compiled in (False, True)[: 1 + compile]:
+        if is_compiled:
+            for side in sides.values():
+                side.compile()
+        samples = race(sides)
+        stock, ours = (statistics.median(samples[name]) for name in ("stock", "quantized"))
+        speedup, mode = round(stock / ours, 4), "compiled" if is_compiled else "as written"
+        print(f"{mode}: bf16 {stock:.2f} ms, {format} {ours:.2f} ms, {speedup:.2f} times as fast")
+        rows.append(shared | {"compiled": is_compiled, "milliseconds": samples, "speedup": speedup})
+        if json:
+            FORMAT.write(json, {"versions": versions(), "rows": rows})
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 Each has a process of its own: quack patches the DSL, and none of them may take a run down.
 """
 
+import json
 import multiprocessing
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
@@ -46,7 +47,9 @@ def _humming(case: LayerCase, data: LayerOperands) -> Work:
     layer = import_module("humming.layer").HummingLayer(weight_config=scheme, **sizes).cuda()
     layer.load_from_unquantized(data.weights)
     layer.transform()
-    return partial(layer, data.a, data.c)
+    # Its own choice for this M. Left to itself, it would first compile its choices for every M.
+    choice = import_module("humming.tune").get_heuristics_config(layer.humming_config, case.m)
+    return partial(layer, data.a, data.c, tuning_config=json.dumps(choice))
 
 
 def _int4pack(case: LayerCase, data: LayerOperands) -> Work:

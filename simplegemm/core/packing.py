@@ -27,6 +27,10 @@ CHUNK_BYTES = 512
 GROUP_SIZES = (32, 64, 128)
 # Stored weights name their format by its place here.
 FORMAT_BITS = {"int4": 4, "int8": 8, "fp8": 8, "mxfp4": 4}
+# The kernels multiply a bf16 scale of symmetric int4 by 2^(SUBNORMAL_BITS - HEADROOM). A weight
+# whose scales would then overflow has its zero points written out, and takes another path.
+SUBNORMAL_BITS, HEADROOM = 133, 16
+SYMMETRIC_SCALE_LIMIT = 2.0 ** (128 - SUBNORMAL_BITS + HEADROOM)
 
 
 class Packing(NamedTuple):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core.dtypes import BY_TORCH, UINT8
-from ..core.packing import FORMAT_BITS, GROUP_SIZES, LAYOUT_VERSION, Packing
+from ..core.packing import FORMAT_BITS, GROUP_SIZES, LAYOUT_VERSION, SYMMETRIC_SCALE_LIMIT, Packing
 from ..core.problem import MAX_SIZE, ceil_div
 from . import awq, compressed_tensors, fp8, gptq, layout, mxfp4
 
@@ -87,7 +87,8 @@ class Quantized:
         dtype = dtype or (torch.bfloat16 if format == "mxfp4" else scales.dtype)
         codes = layout.pack_codes(codes, bits)
         scales = layout.pack_groups(scales.detach(), shape, group_size)
-        return cls(format, shape, group_size, dtype, codes, scales, zeros, permutation).checked()
+        weight = cls(format, shape, group_size, dtype, codes, scales, zeros, permutation)
+        return weight.checked()._in_range()
 
     from_gptq = classmethod(gptq.from_gptq)
     from_awq = classmethod(awq.from_awq)
@@ -142,7 +143,17 @@ class Quantized:
             return replace(self, **parts)
         if self.format == "int4":
             parts["scales"] = parts["scales"].to(dtype)
-        return replace(self, dtype=dtype, **parts).checked()
+        cast = replace(self, dtype=dtype, **parts).checked()
+        return cast if dtype == self.scales.dtype else cast._in_range()
+
+    def _in_range(self) -> Self:
+        """With its zero points written out, if a scale is too large for the symmetric kernel."""
+        is_limited = self.format == "int4" and self.scales.dtype == torch.bfloat16
+        if not is_limited or self.zeros is not None or self.scales.is_meta:
+            return self
+        if self.scales.abs().max() < SYMMETRIC_SCALE_LIMIT:
+            return self
+        return replace(self, zeros=torch.full_like(self.scales, 8, dtype=torch.uint8))
 
     def cuda(self) -> Self:
         return self.to("cuda")
@@ -204,7 +215,7 @@ class Quantized:
         weight = cls(format, torch.Size(shape), group_size or None, dtype, **tensors).checked()
         if weight.permutation is not None:
             _check_permutation(weight.permutation, shape[-1])
-        return weight
+        return weight._in_range()
 
     def checked(self) -> Self:
         """Itself, if its tensors are what its sizes and format say. No element is read."""

@@ -67,21 +67,40 @@ def test_every_code_is_widened_to_the_bits_of_dequantize(format, dtype, route):
     assert torch.equal(got, b.dequantize(dtype).mT)
 
 
-@pytest.mark.parametrize("kind", [KINDS[0], KINDS[6], KINDS[9]], ids=str)
+@pytest.mark.parametrize("exponents", [(-100, 11), (-100, 120)], ids=str)
+def test_symmetric_int4_in_bf16_has_the_bits_of_dequantize(exponents):
+    """Its quick way to widen has a limit on the scales, past which it takes the usual one."""
+    skip_unless_it_runs(config := WeightOnly((16, 128, 128)))
+    codes = torch.randint(16, (128, 128), dtype=torch.uint8)
+    scales = (torch.rand(128, 4) * 1.98 - 0.99) * 2.0 ** torch.randint(*exponents, (128, 4))
+    b = Quantized.from_codes(codes, scales.to(BF16), format="int4", group_size=32).to(DEVICE)
+    got = gemm(torch.eye(128, dtype=BF16, device=DEVICE), b, config=config)
+    assert torch.equal(got, b.dequantize().mT)
+
+
+EVERY_TILING = [*((True, x) for x in HOPPER_TILINGS), *((False, x) for x in TILINGS)]
+
+
 @pytest.mark.parametrize(
-    ("tma", "tiling"),
-    [*((True, x) for x in HOPPER_TILINGS), *((False, x) for x in TILINGS)],
+    ("tma", "tiling", "kind"),
+    [(*each, KINDS[(0, 6, 9, 2)[i % 4]]) for i, each in enumerate(EVERY_TILING)],
     ids=str,
 )
-def test_every_tile_with_every_way_to_split_k(kind, tma, tiling):
-    tokens, rows, _ = tiling
-    a, b = random(tokens + 3, 1416, dtype=kind[-1]), of_kind(kind, rows + 21, 1416)
-    for splits, in_cluster in [(1, False), (5, False), (3, True), (8, True)][: 4 if tma else 2]:
-        config = WeightOnly((tokens, rows, 128), split_k=splits, tma=tma, in_cluster=in_cluster)
-        checked_product(a, b, config=config)
+def test_every_tile_with_every_way_to_split_k(tma, tiling, kind):
+    tokens, rows, warps, slices, _ = tiling
+    kernel = WeightOnly((tokens, rows, 128), tma=tma, warps=warps, sliced_k=slices)
+    ways = [{"split_k": 1, "stream_k": False}]
+    ways += [{"split_k": x, "in_cluster": True} for x in (3, 8) if tma]
+    ways += [{"split_k": x, "stream_k": True} for x in (1, 3) if kernel.can_stream_k]
+    if rows == 128:  # This takes another kernel.
+        ways += [{"split_k": 5, "in_cluster": False, "stream_k": False}]
+    a, b = random(tokens + 3, 1416, dtype=kind[-1]), of_kind(kind, rows + 24, 1416)
+    for way in ways:
+        checked_product(a, b, config=replace(kernel, **way))
+        checked_product(a, b, config=replace(kernel, **way), bias=random(rows + 24), alpha=0.5)
 
 
-@pytest.mark.parametrize("m", [1, 2, 16, 33, 128, 700, 2500])
+@pytest.mark.parametrize("m", [1, 2, 16, 33, 128, 700, 8200])
 @pytest.mark.parametrize(("n", "k"), [(1, 1), (17, 77), (256, 128), (2880, 2880), (4096, 14336)])
 def test_any_size_in_every_family(family, m, n, k):
     if not any(omits(m * n * k) for omits in OMISSIONS):
@@ -137,6 +156,13 @@ def test_a_gate_and_an_epilogue(route, m, permuted):
     terms = {"bias": normal(90), "gate_bias": normal(90), "activation": "silu"}
     terms |= {"epilogue": two_results, "epilogue_args": (normal(m, 90),), "config": route}
     assert_fused(normal(m, 600, scale=0.3), b, gate=gate, **terms)
+
+
+def test_a_gate_with_stream_k():
+    skip_unless_it_runs(config := WeightOnly((32, 128, 128), tma=True, stream_k=True))
+    b, gate = (weight(200, 1100) for _ in range(2))
+    terms = {"bias": normal(200), "gate_bias": normal(200), "activation": "silu"}
+    assert_fused(normal(40, 1100, scale=0.3), b, gate=gate, config=config, **terms)
 
 
 @pytest.mark.parametrize("ends", [[1, 1, 2, 2, 4], [0, 70, 71, 200, 203], [9, 3, 12, 12, 12]])

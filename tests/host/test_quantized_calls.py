@@ -9,6 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simplegemm import Quantized, gemm, plan, quantize
+from simplegemm.benchmark.layer_cases import LayerCase
+from simplegemm.configs import WeightOnly
+from simplegemm.core.device import for_target
+from simplegemm.core.dtypes import BF16
+from simplegemm.nvidia import make_plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:simplegemm found no GPU")
 KINDS = [("int4", False), ("int4", True), ("int8", False), ("int8", True), ("fp8", False)]
@@ -75,6 +80,17 @@ def test_a_permutation_says_which_columns_share_a_scale():
     assert torch.equal(made.dequantize(), (codes - zeros[:, groups]) * scales[:, groups])
 
 
+def test_a_huge_scale_of_symmetric_int4_has_its_zero_points_written_out():
+    """The kernel for symmetric weights in bf16 would overflow."""
+    assert quantize(randn(16, 128), "int4").zeros is None
+    wide = quantize(randn(16, 128, dtype=torch.float32) * 2**14, "int4")
+    huge = quantize(randn(16, 128) * 2**14, "int4")
+    stored = replace(huge, zeros=None).state_dict()
+    for each in (huge, wide.to(torch.bfloat16), Quantized.from_state_dict(stored)):
+        assert (each.unpack().zeros == 8).all()
+        assert torch.equal(each.dequantize(), replace(each, zeros=None).dequantize())
+
+
 def test_a_saved_weight_opens_and_a_foreign_one_is_refused():
     weight, file = quantize(randn(2, 20, 70), "int4", zero_point=True), io.BytesIO()
     torch.save((weight, weight.state_dict()), file)
@@ -117,6 +133,24 @@ def test_gemm_multiplies_the_dequantized_weight(format):
     dense = fused(a, up.dequantize(), gate.dequantize(), ends, bias)
     assert torch.equal(fused(a, up, gate, ends, bias), dense)
     assert f"B is {format}" in str(plan(a, up[0]))
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        (WeightOnly(warps=3), "warps is 3"),
+        (WeightOnly(sliced_k=3), "sliced_k is 3"),
+        (WeightOnly((8, 24, 128)), "an N from"),
+        (WeightOnly((8, 32, 128), sliced_k=1), "16 to 64 rows"),
+        (WeightOnly((8, 64, 128), stream_k=True), "stream_k needs tma and 32 tokens"),
+        (WeightOnly(in_cluster=True, split_k=9), "split_k of 8 at most"),
+    ],
+    ids=str,
+)
+def test_a_config_that_cannot_run_says_why(config, words):
+    problem = LayerCase(BF16, 4, 256, 4096, weights="int4").problem()
+    with pytest.raises(ValueError, match=words):
+        make_plan(problem, for_target("sm_90"), config)
 
 
 def test_torch_compile_takes_a_quantized_weight_without_a_break():

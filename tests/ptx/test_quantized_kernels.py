@@ -18,15 +18,16 @@ def seed():
     ("target", "config", "options"),
     [
         ("sm_90a", WeightOnly((32, 128, 128), split_k=3, in_cluster=True), {"zero_point": True}),
-        ("sm_80", WeightOnly((8, 128, 128), split_k=1), {"format": "mxfp4"}),
+        ("sm_90a", WeightOnly((32, 64, 128), sliced_k=1, stream_k=True), {"format": "fp8"}),
+        ("sm_80", WeightOnly((8, 32, 128), split_k=1), {"format": "mxfp4"}),
         ("sm_80", Sm80((32, 32, 32), split_k=1), {"format": "int8", "permuted": True}),
     ],
-    ids=["wgmma", "mma", "dequantized first"],
+    ids=["wgmma", "stream-K", "mma", "dequantized first"],
 )
 def test_a_quantized_weight(emulated, target, config, options):
     emulated(target)
     checked_product(
-        random(35, 712), weight(149, 712, dtype=torch.float16, **options), config=config
+        random(35, 712), weight(152, 712, dtype=torch.float16, **options), config=config
     )
 
 

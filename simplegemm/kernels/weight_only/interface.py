@@ -23,12 +23,24 @@ class WeightOnlySpec:
     fusion: Fusion | None = None
     grouped_axis: str | None = None
     turing = False
-    kernel_class = "weight_only.kernel.WeightOnlyKernel"
+
+    @property
+    def kernel_class(self) -> str:
+        return self.config.kernel_class
 
     @property
     def lengths(self) -> dict[str, int]:
         own = {"weights": self.weights, "ends": int(bool(self.grouped_axis))}
         return own | epilogue_lengths(self.fusion)
+
+    @property
+    def can_store_registers(self) -> bool:
+        has_arrays = self.fusion and (self.fusion.arrays or self.fusion.outputs)
+        return not (has_arrays or self.config.slices > 1)
+
+    @property
+    def can_stream_k(self) -> bool:
+        return self.config.can_stream_k and self.can_store_registers and not self.grouped_axis
 
     @property
     def weights(self) -> int:
@@ -65,6 +77,8 @@ class WeightOnlyArguments(NamedTuple):
     expert_steps: Annotated[tuple[int, ...], 2]  # for a step along each batch dimension
     schedule: Schedule
     cluster_splits: int
+    stores_registers: int  # the sums go straight to C
+    workspace: Address  # of stream-K
     epilogue: EpilogueArguments
     policy: Wide  # in L2, of the weights
     ends: Annotated[tuple[GroupEnds, ...], "ends"]

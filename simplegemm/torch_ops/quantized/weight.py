@@ -54,7 +54,8 @@ class QuantizedWeight(nn.Module):
         if len(casts) == 1 and (dtype := casts.pop()) in FLOATS:
             self.dtype = dtype
             if self.format == "int4":
-                buffers["scales"] = self.value.to(dtype).scales
+                cast = self.value.to(dtype)
+                buffers["scales"], buffers["zeros"] = cast.scales, cast.zeros
         return self
 
     def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:

@@ -28,6 +28,7 @@ from simplegemm.selection.cost_mma import rates_of
 SEEDS, ENTRANTS = range(100, 200), 24  # Published figures use other seeds.
 ROUNDS = 500
 BLUR = 0.04  # estimates this close are taken to be picked about equally often
+NOISY_MICROSECONDS = 10  # shorter timings are mostly noise among close rivals
 FAR = 2.0  # a candidate this much slower than the best needs only to look slow
 RESTRAINT = 1e-5  # against a change of each price, where the timings say little
 VARIANT_RESTRAINT = 2e-4  # ... and against a variant's price that differs from its kind's
@@ -101,7 +102,10 @@ class Table:
         odds = ((self.least(estimates.detach()) - estimates) / BLUR).exp()
         chances = odds / torch.zeros_like(odds).index_add(0, self.cases, odds)[self.cases]
         lost = chances * self.losses.clamp(max=1)  # A stalled host spoils a timing now and then.
-        return (weights * errors + lost).sum() / (self.cases[-1] + 1)
+        trust = 1 / (1 + NOISY_MICROSECONDS / self.least(self.times).exp())
+        return (trust * (weights * errors + lost)).sum() / (
+            trust / self.cases.bincount()[self.cases]
+        ).sum()
 
 
 def fit(table: Table) -> tuple[Tensor, Tensor]:

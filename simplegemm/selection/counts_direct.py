@@ -33,7 +33,7 @@ def count(problem: Problem, config: Direct, device: Device) -> Counts | None:
         return None
     rate, splits = _memory_rate(device), config.split_k or 1
     read, written = traffic(problem)
-    counts["memory"] |= {"read": read / rate, "written": written / rate}
+    counts["memory"]["written"] = written / rate
     partials = splits * written / min(problem.c.dtype.size / 4, 1) / rate if splits > 1 else 0
     counts["besides"] |= {"launch": 1, "split": splits > 1, "partial sums": partials}
     counts["besides"]["memory"] = (read + written) / rate
@@ -136,8 +136,9 @@ def _staged(problem: Problem, config: Direct, device: Device) -> Counts | None:
     waves = max(blocks / max(resident, 1), 1)
     waiting = issue | {"fragment": fragments}
     return {
-        "besides": {},
+        "besides": {"few blocks": _few(problem, min(blocks, resident), device)},
         "memory": {
+            **_reading(problem, tiling.groups, False, device),
             "cut read": cut / rate,
             "cut write": traffic(problem)[1] * SECTOR_BYTES / length / rate,
         },
@@ -203,15 +204,17 @@ def _unstaged(problem: Problem, config: Direct, device: Device) -> Counts:
         "finished": stores * (not laid.is_plain) * spec.sides[1].run,
     }
     waves = max(blocks / spec.blocks_per_sm, 1)
-    waiting = issue | {"miss": misses}
-    if _reads_ahead(problem, laid, splits, device):
+    waiting, cut = issue | {"miss": misses}, _cut_bytes(problem, laid) / _memory_rate(device)
+    if reads_ahead := _reads_ahead(problem, laid, splits, device):
         waiting |= {"step": 0, "miss": 0, "step in L2": steps}
     return {
         "besides": {
             "finish": not laid.is_plain,
+            "cut read": cut,
+            "few blocks": _few(problem, min(blocks, spec.blocks_per_sm), device),
             "code": rows * columns * spec.chunk * spec.chunks_in_flight,
         },
-        "memory": {"cut read": _cut_bytes(problem, laid) / _memory_rate(device)},
+        "memory": _reading(problem, laid.groups, reads_ahead, device) | {"cut read": cut},
         "L2": {"read": blocks * chunks * fetched, "written": warps * scattered},
         "L1": {
             "load": warps * loads,
@@ -223,6 +226,19 @@ def _unstaged(problem: Problem, config: Direct, device: Device) -> Counts:
         "issue": {name: warps / SCHEDULERS * each for name, each in issue.items()},
         "latency": {name: waves * each for name, each in waiting.items()},
     }
+
+
+def _reading(
+    problem: Problem, groups: tuple[int, int], reads_ahead: bool, device: Device
+) -> dict[str, float]:
+    is_evicted = any(streaming_direct.evicted_first(problem, groups, device))
+    name = "read ahead" if reads_ahead else "read once" if is_evicted else "read"
+    return {name: traffic(problem)[0] / _memory_rate(device)}
+
+
+def _few(problem: Problem, resident: float, device: Device) -> float:
+    """The fewer blocks share an SM, the more of the time none of them has a load in flight."""
+    return sum(traffic(problem)) / _memory_rate(device) / max(resident, 1)
 
 
 def _reads_ahead(problem: Problem, laid: Arrangement, splits: int, device: Device) -> bool:

@@ -6,6 +6,8 @@ from hypothesis import settings
 
 # Parallel tests leave no core spare.
 os.environ.setdefault("SIMPLEGEMM_COMPILE_AHEAD", "0")
+# An earlier test's garbage, if collected during a capture, may make a CUDA call that ends it.
+os.environ.setdefault("TORCH_CUDAGRAPH_GC", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

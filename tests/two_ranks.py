@@ -94,9 +94,9 @@ def train_on_half_of_the_batch(parallelize, mesh):
     ]
     x = torch.randn(2, 256, 256, device=mesh.device_type)
     stock(x).square().mean().backward()
+    models[0](x[mesh.get_rank()]).square().mean().backward()
     with enable(batch_invariant=True):  # which routes every product, on any card
-        for model in models:
-            model(x[mesh.get_rank()]).square().mean().backward()
+        models[1](x[mesh.get_rank()]).square().mean().backward()
     assert LEDGER.calls_by_reason()[None] == 5 * x.is_cuda
     for model in models:
         for whole, own in zip(stock.parameters(), model.parameters(), strict=True):

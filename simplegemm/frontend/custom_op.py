@@ -33,6 +33,8 @@ def is_needed(given: tuple) -> bool:
     )
 
 
+# Dynamo would otherwise walk `sys.modules` while its own imports add to it.
+@private_torch.runs_while_tracing
 def load_sharding() -> None:
     if "torch.distributed.tensor" in sys.modules:  # importing it for everyone would take a second
         from . import sharding  # noqa: F401

@@ -13,6 +13,7 @@ from . import cost_direct, counts_direct, tables
 
 LEAST_LAYER = 128  # rows of a layer's larger operand
 FULL_TILE = 64
+THICK = 256  # in every size. Nothing is left to gain, and the prices were fitted to thinner ones.
 
 
 def is_chosen(problem: Problem, product: Problem, device: Device, config: Config | None) -> bool:
@@ -31,6 +32,8 @@ def may_win(problem: Problem) -> bool:
     if problem.k == 0 or problem.precision == Precision.OZAKI or Direct.why_never(problem):
         return False
     sides = sorted(problem.c.shape)
+    if min(sides[0], problem.k) >= THICK:
+        return False
     is_layer = sides[0] >= FULL_TILE if problem.batch else sides[1] >= LEAST_LAYER
     is_ready = problem.a.dtype.size <= 2 and problem.a.is_aligned and problem.b.is_aligned
     return not (is_layer and is_ready and problem.k >= LONG_K)

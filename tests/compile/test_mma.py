@@ -5,6 +5,7 @@ import pickle
 import pytest
 
 from simplegemm.benchmark.cases import Case
+from simplegemm.configs import Sm75
 from simplegemm.core.device import for_target
 from simplegemm.core.dtypes import BF16, E4M3, E5M2, FP16, FP32, FP64, INT8
 from simplegemm.kernels.interface import GemmSpec
@@ -59,7 +60,7 @@ def test_a_card_gets_its_tensor_cores_and_a_kernel_that_fits(
 
 def test_every_launch_of_a_turing_plan_assembles_and_takes_what_the_launcher_passes():
     case = Case(FP16, 3, 127, 16383, bias=True, activation="relu")
-    steps = make_plan(case.problem(), for_target("sm_75"), None).steps
+    steps = make_plan(case.problem(), for_target("sm_75"), Sm75()).steps
     assert len(steps) == 3, "a copy, the product and the sum of its splits"
     for step in steps:
         assert step.spec.turing

@@ -3,6 +3,7 @@
 import pytest
 
 from simplegemm.benchmark.cases import Case
+from simplegemm.configs import Sm75
 from simplegemm.core.device import for_target
 from simplegemm.core.dtypes import C64, FP32
 from simplegemm.kernels.interface import GemmSpec, HalvesSpec, RepackSpec
@@ -20,7 +21,7 @@ def test_aligned_operands_are_read_in_whole_vectors(spec):
 
 
 def test_the_complex_passes_assemble_for_turing_and_take_what_the_launcher_passes():
-    steps = make_plan(Case(C64, 512, 512, 64).problem(), for_target("sm_75"), None).steps
+    steps = make_plan(Case(C64, 512, 512, 64).problem(), for_target("sm_75"), Sm75()).steps
     expand, combine = (step for step in steps if not isinstance(step.spec, GemmSpec))
     for step in (expand, combine):
         assert step.spec.turing and step.spec.real == FP32

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from simplegemm.benchmark.cases import Case
-from simplegemm.configs import Simt
+from simplegemm.configs import Simt, Sm89
 from simplegemm.core.device import for_target
 from simplegemm.core.dtypes import FP32, FP64
 from simplegemm.kernels.interface import GemmSpec
@@ -18,7 +18,7 @@ LARGE = (16384, 16384, 4096)
 
 def compiled(target, case):
     device = for_target(target)
-    plan = make_plan(case.problem(), device, None)
+    plan = make_plan(case.problem(), device, case.config)
     (spec,) = (step.spec for step in plan.steps if isinstance(step.spec, GemmSpec))
     assert isinstance(spec.config, Simt)
     return spec, machine_code(spec, device.target)
@@ -30,7 +30,7 @@ def compiled(target, case):
         ("sm_75", Case(FP32, *LARGE)),
         ("sm_75", Case(FP64, *LARGE, layout="mk")),
         ("sm_80", Case(FP32, 64, 4096, 4096, layout="kn")),
-        ("sm_89", Case(FP32, 8, 4096, 4096)),
+        ("sm_89", Case(FP32, 8, 4096, 4096, config=Sm89())),
         ("sm_90", Case(FP32, *LARGE)),
         ("sm_120", Case(FP32, 512, 512, 512, layout="mn")),
     ],

@@ -80,7 +80,11 @@ class Table:
         self.amounts = torch.tensor(amounts) / rates_of(device).megahertz
         self.times = torch.tensor([row.microseconds for row in rows]).log()
         self.cases = torch.repeat_interleave(torch.tensor(list(map(len, cases))))
-        self.losses = self.times - self.least(self.times)
+        best, rivals = self.least(self.times), self.cases.bincount()[self.cases]
+        self.losses = self.times - best
+        self.weights = torch.where(self.losses.exp() > FAR, 0.25, 1) / rivals
+        self.trust = 1 / (1 + NOISY_MICROSECONDS / best.exp())
+        self.all_trust = (self.trust / rivals).sum()
 
     def least(self, values: Tensor) -> Tensor:
         """Of each row's case."""
@@ -95,17 +99,13 @@ class Table:
     def objective(self, prices: Tensor) -> Tensor:
         """The estimates' error, and the time that choosing by them would lose."""
         estimates = self.estimates(prices)
-        weights = torch.where(self.losses.exp() > FAR, 0.25, 1) / self.cases.bincount()[self.cases]
         errors = torch.nn.functional.smooth_l1_loss(
             estimates, self.times, reduction="none", beta=0.1
         )
         odds = ((self.least(estimates.detach()) - estimates) / BLUR).exp()
         chances = odds / torch.zeros_like(odds).index_add(0, self.cases, odds)[self.cases]
         lost = chances * self.losses.clamp(max=1)  # A stalled host spoils a timing now and then.
-        trust = 1 / (1 + NOISY_MICROSECONDS / self.least(self.times).exp())
-        return (trust * (weights * errors + lost)).sum() / (
-            trust / self.cases.bincount()[self.cases]
-        ).sum()
+        return (self.trust * (self.weights * errors + lost)).sum() / self.all_trust
 
 
 def fit(table: Table) -> tuple[Tensor, Tensor]:
@@ -132,7 +132,7 @@ def save(table: Table, of_kinds: Tensor, of_models: Tensor) -> None:
         for (kind, unit, work), price in zip(table.names, prices.tolist(), strict=True):
             if kind == model.split()[0]:
                 nested.setdefault(model, {}).setdefault(unit, {})[work] = float(f"{price:.4g}")
-    cost_direct.PRICES_FILE.write_text(cost_direct.FORMAT.dumps({"prices": nested}))
+    cost_direct.FORMAT.write(cost_direct.PRICES_FILE, {"prices": nested})
 
 
 def main(timings: Path, draws: int = 0) -> None:

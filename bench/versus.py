@@ -2,8 +2,9 @@
 
     python bench/versus.py a78524e --json bench/versus_0.1.0.json
 
-Each side plans for itself, the revision with the tables that it shipped. Where there is no git,
-give a folder that holds the revision's files.
+Each side plans for itself, the revision with the tables that it shipped. This tree also runs the
+revision's config, which tells a slower kernel from another pick. Where there is no git, give a
+folder that holds the revision's files.
 """
 
 import importlib
@@ -30,6 +31,7 @@ from simplegemm.cli.info import versions
 from simplegemm.cli.options import Classes, in_classes
 from simplegemm.cli.output import check_outputs, print_table, track
 from simplegemm.cli.prepare import compile_plans, skip_if_refused
+from simplegemm.configs import parse
 from simplegemm.core import shipped
 from simplegemm.core.device import describe
 from simplegemm.core.documents import Format
@@ -38,7 +40,7 @@ from simplegemm.core.dtypes import BF16
 FORMAT = Format("simplegemm-versus", 1)
 OLD = "simplegemm_old"
 HOST_CASES = (Case(BF16, 16, 4096, 4096), Case(BF16, 1024, 1024, 1024))
-HOST_TURNS = 8
+ROUNDS, HOST_TURNS = 6, 8
 LOSS = 0.985
 
 
@@ -77,19 +79,24 @@ def compile_old(old: ModuleType, cases: list[Case], target: str) -> None:
     list(track(precompile(specs, target, None), "Compiling the revision", len(specs)))
 
 
-def measure(old: ModuleType, case: Case) -> dict[str, Any]:
+def with_old_config(old: ModuleType, case: Case) -> Case:
+    return case.with_config(parse(repr(old_call(old, "plan", case, case.operands())().config)))
+
+
+def measure(old: ModuleType, case: Case, pinned: Case) -> dict[str, Any]:
     data = case.operands()
-    works = [case.ours(data), old_call(old, "gemm", case, data)]
+    works = [case.ours(data), old_call(old, "gemm", case, data), pinned.ours(data)]
     for work in works:
         case.verify(data, work)
-    new_us, old_us = timing.flushed(works)
+    new_us, old_us, pinned_us = timing.flushed(works, ROUNDS)
     return {
         "case": str(case),
         "group": case.group,
         "new_us": new_us,
         "released_us": old_us,
+        "same_config_us": pinned_us,
         "config": repr(case.plan().config),
-        "released_config": repr(old_call(old, "plan", case, data)().config),
+        "released_config": repr(pinned.config),
     }
 
 
@@ -113,25 +120,29 @@ def main(
     chosen = map(skip_if_refused, in_classes(suite.read(suite_file), classes))
     cases = [row.case for row in chosen if row.case]
     with imported(revision) as old:
-        compile_plans((case.plan() for case in (*cases, *HOST_CASES)), gpu.target)
+        pinned = {case: with_old_config(old, case) for case in cases}
+        compile_plans((x.plan() for x in (*cases, *pinned.values(), *HOST_CASES)), gpu.target)
         compile_old(old, [*cases, *HOST_CASES], gpu.target)
-        rows = [measure(old, case) for case in track(cases, "Timing", len(cases))]
+        rows = [measure(old, case, pinned[case]) for case in track(cases, "Timing", len(cases))]
         host = {str(case): host_times(old, case) for case in HOST_CASES}
     if json:
         about = {"gpu": gpu.name, "versions": versions(), "revision": revision}
         FORMAT.write(json, about | {"rows": rows, "host": host})
     ratios: dict[str, list[float]] = {}
+    same_config: dict[str, list[float]] = {}
     losses = []
     for row in rows:
         ratios.setdefault(row["group"], []).append(ratio := row["released_us"] / row["new_us"])
+        same_config.setdefault(row["group"], []).append(row["released_us"] / row["same_config_us"])
         if ratio < LOSS:
             losses.append((row["case"], row["config"], row["released_config"], f"{ratio:.3f}"))
     print_table("Losses", ["problem", "new config", "old config", "old / new"], losses, 3)
+    mean = statistics.geometric_mean
     means = (
-        (group, f"{statistics.geometric_mean(each):.3f}", f"{min(each):.3f}")
+        (group, *(f"{x:.3f}" for x in (mean(each), min(each), mean(same_config[group]))))
         for group, each in ratios.items()
     )
-    print_table(gpu.name, ["class", "old / new", "worst"], means)
+    print_table(gpu.name, ["class", "old / new", "worst", "with the old config"], means)
     lines = ((case, *(f"{each:.1f}" for each in times)) for case, times in host.items())
     print_table("Host time of a repeated call, in us", ["problem", "new", "old", "PyTorch"], lines)
 

@@ -33,6 +33,8 @@ def present(results: Results, plot: Path | None) -> None:
     print(f"{results.gpu}. Ratios are {results.peer}'s time over ours: above 1, we are faster.\n")
     if any(column.endswith(OF_CUBLASLT) for column in results.columns):
         print(f"Columns marked{OF_CUBLASLT} compare with the fastest of cuBLASLt's first picks.\n")
+    if any("groups=" in row.problem for row in results.rows):
+        print("For rows with groups, the peer is PyTorch's own grouped product.\n")
     lacking = ((row.group, row.problem, row.no_cublaslt) for row in results.rows if row.no_cublaslt)
     print_table("Without cuBLASLt", ["class", "problem", "reason"], lacking, text_columns=3)
     failures = ((row.problem, *each) for row in results.rows for each in row.no_rivals.items())

@@ -42,6 +42,8 @@ increment_versions = _private("_C._increment_version", torch.autograd.graph.incr
 sm_carveout = _private("_C._get_sm_carveout_experimental", lambda: None)
 # Without this one, every new call goes through the dispatcher, where any mode will see it.
 count_dispatch_modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
+# Without this one, so does every call of compiled code.
+is_profiling = _private("_C._autograd._profiler_enabled", lambda: True)
 # Without this one, such a tensor is refused like any other that has no memory.
 is_zero_tensor = _private("Tensor._is_zerotensor", lambda tensor: False)
 

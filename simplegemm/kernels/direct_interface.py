@@ -8,6 +8,7 @@ from ..configs.direct import MMA_LOAD, Direct
 from ..core.dtypes import DType
 from ..core.epilogue import Fusion
 from ..core.operand import VECTOR_BYTES
+from .interface import epilogue_lengths
 from .records import ComplexTerm, Divisor, EpilogueArguments, Shape, View, Wide
 
 ANY_STRIDES = "any"  # the layout that loads single elements
@@ -44,11 +45,7 @@ class DirectSpec:
     @property
     def lengths(self) -> dict[str, int]:
         """Of the tuples in `Product` and `records.EpilogueArguments`."""
-        own = {"staging": int(self.config.is_staged)}
-        if fusion := self.fusion:
-            own |= {"arrays": len(fusion.arrays), "outputs": len(fusion.outputs)}
-            own["numbers"] = fusion.program.number_count
-        return own
+        return {"staging": int(self.config.is_staged)} | epilogue_lengths(self.fusion)
 
     @property
     def kernel_class(self) -> str:

@@ -10,7 +10,7 @@ from ..core.problem import Problem, ceil_div, round_up
 from ..core.rewrite import with_both_weights
 from ..kernels.records import Divisor, Schedule
 from . import tables
-from .tiling import MAX_DRAWING_WORKERS, MAX_DRAWN_ITEMS, MIN_DRAWN_BYTES, make_schedule
+from .tiling import can_draw, make_schedule
 
 # Of the mean: the middles of six equal shares of a log-normal spread with a sigma of 0.5.
 GROUP_SIZES = (0.45, 0.64, 0.81, 1.0, 1.26, 1.8)
@@ -85,8 +85,7 @@ def make_grouped_schedule(problem: Problem, config: Config, device: Device) -> S
     workers = min(schedule.items, device.clusters(partition.sharers))
     (height, width, _), depth = partition.tile, problem.a.dtype.bytes(problem.k)
     loaded = (height + width) * depth // (count if axis == "k" else 1)
-    is_dynamic = workers < schedule.items < MAX_DRAWN_ITEMS - workers and loaded >= MIN_DRAWN_BYTES
-    is_dynamic &= workers < MAX_DRAWING_WORKERS
+    is_dynamic = workers < schedule.items and can_draw(workers, schedule.items + workers, loaded)
     schedule = schedule._replace(workers=workers, is_dynamic=is_dynamic, keeps_pace=False)
     is_long = axis != "k" and height * width * depth > LONG_TILE
     if is_dynamic and is_long and not problem.batch_invariant:

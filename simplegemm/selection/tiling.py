@@ -62,10 +62,7 @@ def make_schedule(problem: Problem, config: Config, device: Device) -> Schedule:
         # A producer that could load all of its items at once would draw more than its share.
         is_paced = steps_per_split >= 2 * (config.stages or 0) or items >= 6 * workers
         loaded = problem.a.dtype.bytes((tile_m + tile_n) * tile_k * steps_per_split)
-        is_dynamic = (
-            workers <= resident < items < MAX_DRAWN_ITEMS and is_paced and loaded >= MIN_DRAWN_BYTES
-        )
-        is_dynamic &= workers < MAX_DRAWING_WORKERS
+        is_dynamic = workers <= resident < items and is_paced and can_draw(workers, items, loaded)
     swizzle = min(tiles_m, ONE_WAVE_SWIZZLE)
     if items > resident:
         swizzle = swizzle_height(tiles_m, min(workers, resident), height, width)
@@ -89,6 +86,11 @@ def make_schedule(problem: Problem, config: Config, device: Device) -> Schedule:
         is_dynamic=is_dynamic,
         keeps_pace=is_dynamic and keeps_pace(problem, partition, steps_per_split, device),
     )
+
+
+def can_draw(workers: int, draws: int, loaded: int) -> bool:
+    """Whether the counter has the bits, and an item that loads so many bytes is worth a draw."""
+    return workers < MAX_DRAWING_WORKERS and draws < MAX_DRAWN_ITEMS and loaded >= MIN_DRAWN_BYTES
 
 
 def _stream_k(tiles: int, steps: int, split_k: int, resident: int) -> tuple[int, int, int]:

@@ -4,7 +4,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 
 import torch
 
@@ -104,7 +104,7 @@ def _install(router: Router) -> torch.library.Library:
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, kernel in kernels.items():
             hide_from_dynamo(kernel)
-            library.impl(name, kernel, DISPATCH_KEY, with_keyset=True, allow_override=True)
+            library.impl(name, kernel, DISPATCH_KEY, allow_override=True)
         if router.batch_invariant:
             hide_from_dynamo(invariant.linear)
             for key in (DISPATCH_KEY, f"Autograd{DISPATCH_KEY}"):
@@ -128,5 +128,7 @@ def _has_kernel(name: str) -> bool:
     return exists and torch._C._dispatch_has_kernel_for_dispatch_key(operator, DISPATCH_KEY)
 
 
-def _stock_kernel(name: str) -> object:
-    return torch.library.get_kernel(f"aten::{name}", DISPATCH_KEY)
+def _stock_kernel(name: str) -> Callable:
+    """It is the last in line, so it needs no other key. Passing each call's keys takes time."""
+    keys = torch.DispatchKeySet(getattr(torch.DispatchKey, DISPATCH_KEY))
+    return partial(torch.library.get_kernel(f"aten::{name}", DISPATCH_KEY).call_boxed, keys)

@@ -19,11 +19,11 @@ from .router import FP32_TYPES, NOTHING_TO_MULTIPLY, Router, fp32_setting, refus
 NAME = "_grouped_mm"
 
 
-def kernel_for(router: Router, stock: Any) -> Callable[..., Tensor]:
+def kernel_for(router: Router, stock: Callable) -> Callable[..., Tensor]:
     remembered = router.remembered.setdefault(NAME, {})
 
     def kernel(
-        keys: Any, a: Tensor, b: Tensor, ends: Any = None, bias: Any = None, out_dtype: Any = None
+        a: Tensor, b: Tensor, ends: Any = None, bias: Any = None, out_dtype: Any = None
     ) -> Tensor:
         setting = a.dtype in FP32_TYPES and fp32_setting()
         key = (_facts(a), _facts(b), _facts(ends), bias is None, out_dtype, setting)
@@ -37,8 +37,8 @@ def kernel_for(router: Router, stock: Any) -> Callable[..., Tensor]:
                 gemm(*as_gemm(a, b, result := new_result(a, b, ends)), groups=ends, **options)
         else:
             if router.batch_invariant:
-                refuse(stock, keys, (a, b, ends, bias, out_dtype), {}, tally)
-            result = stock.call_boxed(keys, a, b, ends, bias, out_dtype)
+                refuse(stock, (a, b, ends, bias, out_dtype), {}, tally)
+            result = stock(a, b, ends, bias, out_dtype)
         tally.calls += 1
         return result
 

@@ -13,9 +13,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import profiler
 
-from ...core.private_torch import count_dispatch_modes
+from ...core.private_torch import count_dispatch_modes, is_profiling
 
 MODULE = "torch._inductor.select_algorithm"
 NAMES = ("mm", "addmm", "bmm", "baddbmm")
@@ -59,15 +58,14 @@ def _entry(name: str) -> Any:
 
 
 def _shortcut(function: Callable, kernel: Callable, dispatch_key: str) -> Callable[..., Tensor]:
-    keys = torch.DispatchKeySet(getattr(torch.DispatchKey, dispatch_key))
     is_on_gpu = attrgetter(f"is_{dispatch_key.lower()}")
 
     @wraps(function)
     def call(*arguments: Any, out: Any = None, **keywords: Any) -> Tensor:
-        is_watched = count_dispatch_modes() or profiler._is_profiler_enabled
+        is_watched = count_dispatch_modes() or is_profiling()
         if is_watched or type(out) is not Tensor or not is_on_gpu(out):
             return function(*arguments, out=out, **keywords)
-        return kernel(keys, *arguments, out=out, **keywords)
+        return kernel(*arguments, out=out, **keywords)
 
     hide_from_dynamo(call)
     call.__dict__["is_shortcut"] = True

@@ -33,15 +33,15 @@ class Router:
     record: Record | None = None
     remembered: dict[str, dict[tuple, Any]] = field(default_factory=dict)
 
-    def kernel_for(self, name: str, stock: Any) -> Callable[..., Tensor]:
+    def kernel_for(self, name: str, stock: Callable) -> Callable[..., Tensor]:
         """`stock` is the kernel that this one replaces."""
         read = WITH_VECTORS[name].read
         remembered = self.remembered.setdefault(name, {})
 
-        def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Tensor:
+        def kernel(*arguments: Any, **keywords: Any) -> Tensor:
             arrays, alpha, beta, terms = read(*arguments, **keywords)
             a = arrays[0]
-            key = (a.shape, arrays[1].shape, terms, a.dtype in FP32_TYPES and fp32_setting())
+            key = (a.nbytes, arrays[1].nbytes, terms, a.dtype in FP32_TYPES and fp32_setting())
             try:
                 for attempt, tally in remembered.get(key, ()):  # noqa: B007
                     if (result := attempt(arrays, alpha, beta)) is not None:
@@ -53,8 +53,8 @@ class Router:
                 result, tally = LEFT_WITH_PYTORCH, tally_left(name, arrays, error)
             if result is LEFT_WITH_PYTORCH:
                 if self.batch_invariant:
-                    refuse(stock, keys, arguments, keywords, tally)
-                result = stock.call_boxed(keys, *arguments, **keywords)
+                    refuse(stock, arguments, keywords, tally)
+                result = stock(*arguments, **keywords)
             tally.calls += 1
             return result
 
@@ -136,7 +136,7 @@ def _to_pytorch(example: Arrays) -> routes.Attempt:
     return lambda arrays, alpha, beta: LEFT_WITH_PYTORCH if matches(arrays) else None
 
 
-def refuse(stock: Any, keys: Any, arguments: tuple, keywords: dict, tally: Tally) -> None:
+def refuse(stock: Callable, arguments: tuple, keywords: dict, tally: Tally) -> None:
     """Raises PyTorch's own error if the call has one, and writes to none of its tensors."""
 
     def copied(value: Any) -> Any:
@@ -144,7 +144,7 @@ def refuse(stock: Any, keys: Any, arguments: tuple, keywords: dict, tally: Tally
 
     if tally.reason == NOTHING_TO_MULTIPLY:
         return
-    stock.call_boxed(keys, *map(copied, arguments), **{k: copied(v) for k, v in keywords.items()})
+    stock(*map(copied, arguments), **{k: copied(v) for k, v in keywords.items()})
     raise RuntimeError(
         f"simplegemm cannot run {tally.operator} of {tally.problem}: {tally.reason}. "
         "PyTorch's kernel can, but is not batch invariant; call it under simplegemm.enable()"

@@ -37,14 +37,16 @@ WITH_VECTORS = OPERATORS | {
 }
 
 
-def kernel_for(name: str, of_matrices: Callable[..., Tensor], stock: Any) -> Callable[..., Tensor]:
+def kernel_for(
+    name: str, of_matrices: Callable[..., Tensor], stock: Callable
+) -> Callable[..., Tensor]:
     """`of_matrices` is the router's kernel, whose own results have a column too many."""
 
-    def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Tensor:
+    def kernel(*arguments: Any, **keywords: Any) -> Tensor:
         out = arguments[0] if name == "addmv_" else keywords.get("out")
         if out is not None and out.shape != arguments[1].shape[:1]:  # Only PyTorch can resize it.
-            return stock.call_boxed(keys, *arguments, **keywords)
-        result = of_matrices(keys, *arguments, **keywords)
+            return stock(*arguments, **keywords)
+        result = of_matrices(*arguments, **keywords)
         if out is not None or result.ndim < 2:
             return result if out is None else out
         return torch.ops.aten._unsafe_view(result, () if name == "dot" else result.shape[:1])

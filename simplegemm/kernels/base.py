@@ -1,9 +1,12 @@
 """What every kernel has: a record of arguments, and a launch."""
 
+from functools import partial
 from typing import Any
 
 from cuda.bindings.driver import CUstream
 from cutlass import cute
+
+from .cluster_launch import launch_in_clusters
 
 
 class Kernel:
@@ -23,9 +26,15 @@ class Kernel:
     def __call__(self, arguments: tuple, stream: CUstream) -> None:
         self.launch(self.kernel(arguments), arguments.blocks, stream)
 
-    def launch(self, kernel: Any, blocks: Any, stream: CUstream, **options: Any) -> None:
-        grid, block = (blocks, 1, 1), (self.threads, 1, 1)
-        kernel.launch(grid=grid, block=block, stream=stream, **self.launch_options, **options)
+    def launch(
+        self, kernel: Any, blocks: Any, stream: CUstream, cluster_size: Any = None, **options: Any
+    ) -> None:
+        shape = {"grid": (blocks, 1, 1), "block": (self.threads, 1, 1)}
+        launch = partial(kernel.launch, stream=stream, **shape, **self.launch_options, **options)
+        if cluster_size is None:
+            launch()
+        else:
+            launch_in_clusters(launch, cluster_size)
 
     def wait_for_prior_grid(self) -> None:
         """Call this before the first access to global memory. It lets the next kernel start."""

@@ -35,6 +35,7 @@ class Config(ctypes.Structure):
         # An id has 32 bits, and the padding after it is not cleared.
         given = {each.id % 2**32: each.value for each in self.attributes[: self.attribute_count]}
         cluster = tuple(given.get(CLUSTER_DIMENSION, (1, 1, 1))[:3])
+        assert CLUSTER_DIMENSION not in given or cluster != (1, 1, 1), "clusters of one are slow"
         is_early = bool(given.get(PROGRAMMATIC_SERIALIZATION, [0])[0])
         return Shape(tuple(self.grid), tuple(self.block), self.shared_bytes, cluster, is_early)
 

@@ -15,8 +15,8 @@ from .kernel import SimtKernel
 class ClusterSimtKernel(SimtKernel):
     @cute.jit
     def __call__(self, arguments: GemmArguments, stream: CUstream) -> None:
-        cluster = (arguments.schedule.splits.value, 1, 1)
-        self.launch(self.kernel(arguments), arguments.blocks, stream, cluster=cluster)
+        splits = arguments.schedule.splits.value
+        self.launch(self.kernel(arguments), arguments.blocks, stream, cluster_size=splits)
 
     @cute.jit
     def store_sums(

@@ -34,7 +34,7 @@ class TmaKernel(WeightOnlyKernel):
     @cute.jit
     def __call__(self, arguments: WeightOnlyArguments, stream: CUstream) -> None:
         kernel = self.kernel(self.operands(arguments), arguments)
-        self.launch(kernel, arguments.blocks, stream, cluster=(arguments.cluster_splits, 1, 1))
+        self.launch(kernel, arguments.blocks, stream, cluster_size=arguments.cluster_splits)
 
     def operands(self, arguments: WeightOnlyArguments) -> list[tma.TmaOperand]:
         views = [arguments.a, *(x for each in arguments.weights for x in each[: len(self.types)])]

@@ -88,7 +88,7 @@ class ClusterKKernel(Kernel):
             self.kernel(operands, epilogue, schedule, arguments.ends, arguments.block_scales),
             arguments.blocks,
             stream,
-            cluster=(schedule.splits.value, 1, 1),
+            cluster_size=schedule.splits.value,
             min_blocks_per_mp=self.config.blocks_per_sm(spec.a, spec.b),
             preferred_smem_carveout=self.carveout,
         )

@@ -68,10 +68,12 @@ class PersistentKernel(Kernel):
         self.chunks = (FusedStore if spec.fusion else ChunkStore)(config, spec)
         # Given the registers, a rounded tile waits in them and leaves during the next main loop.
         registers = partial(config.registers, promotes(spec.a, spec.precision), spec.terms)
-        self.defers = not self.pingpong and registers(held=spec.c) <= MAX_SUM_REGISTERS
-        self.defers &= not (spec.fusion and spec.fusion.outputs)
+        can_hold = registers(held=spec.c) <= MAX_SUM_REGISTERS
+        self.defers = can_hold and not (self.pingpong or (spec.fusion and spec.fusion.outputs))
+        # In ping-pong an old C waits there instead, so that the epilogue does not wait for it.
+        self.preloads = can_hold and self.pingpong and spec.terms.reads_c and not spec.fusion
         # Two consumers take registers from the producer's warpgroup, if they need them.
-        needed = registers(spec.c if self.defers else None)
+        needed = registers(spec.c if self.defers or self.preloads else None)
         self.moves_registers = self.consumers == 2 and needed > 96
         self.producer_registers = 24 if needed > 192 else 40 if needed > 160 else 56
         if any(spec.block_scaled) or spec.gathers:  # it holds their addresses too
@@ -115,7 +117,7 @@ class PersistentKernel(Kernel):
             tuple(sources),
         )
         size = cluster.sharers.value * cluster.splits
-        self.launch(kernel, arguments.blocks, stream, cluster=(size, 1, 1), min_blocks_per_mp=1)
+        self.launch(kernel, arguments.blocks, stream, cluster_size=size, min_blocks_per_mp=1)
 
     def describe_result(self, dtype: DType, view: View, shape: Shape) -> tuple:
         """Its matrices, and the atom and coordinates with which TMA stores them."""
@@ -223,7 +225,10 @@ class PersistentKernel(Kernel):
             if not self.pingpong or index & 1 == own.warp >> 2:
                 at = self.corner(own, task)
                 vectors = self.chunks.load_vectors(output.epilogue, at)
+                parts = self.new_parts(output)
                 self.chunks.prefetch(output, at)
+                for chunk in cutlass.range_constexpr(self.chunks.count * self.preloads):
+                    self.chunks.preload(output, at, chunk, parts[chunk])
                 if index >= 0:
                     if self.pingpong and index > 0:  # wait for the tensor cores
                         cute.arch.barrier(barrier_id=1 + (index & 1), number_of_threads=256)
@@ -235,23 +240,19 @@ class PersistentKernel(Kernel):
                     self.share_sums(own, task)
                 for chunk in cutlass.range_constexpr(self.chunks.count):
                     if (task.helpers != HANDS_OVER) & owns(own.exchange, chunk):
-                        part = cute.make_rmem_tensor(self.chunks.length, output.epilogue.c.dtype)
-                        self.chunks.preload(output, at, chunk, part)
-                        parts = self.chunks.convert(
-                            output.epilogue, at, loop.acc, vectors, chunk, part
+                        if cutlass.const_expr(not self.preloads):
+                            self.chunks.preload(output, at, chunk, parts[chunk])
+                        results = self.chunks.convert(
+                            output.epilogue, at, loop.acc, vectors, chunk, parts[chunk]
                         )
-                        self.chunks.store(output, own.sC, at, chunk, parts)
+                        self.chunks.store(output, own.sC, at, chunk, results)
             index, first = index + 1, end
             task = receive(own.queue, index)
 
     @cute.jit
     def consume_deferring(self, own: Consumer) -> None:
         """Keep each rounded tile in registers, and store it bit by bit under the next main loop."""
-        loop, output = own.loop, own.output
-        held = cute.make_rmem_tensor(
-            self.chunks.count * self.chunks.length, output.epilogue.c.dtype
-        )
-        parts = [self.chunks.part(held, chunk) for chunk in range(self.chunks.count)]
+        loop, output, parts = own.loop, own.output, self.new_parts(own.output)
         is_holding, index, first = Boolean(False), Int32(0), Int32(0)
         held_at = Corner(first, first, (first, first), first, first, first)  # unused until it holds
         task = receive(own.queue, index)
@@ -282,6 +283,11 @@ class PersistentKernel(Kernel):
         for chunk in cutlass.range_constexpr(self.chunks.count):
             if is_holding & owns(own.exchange, chunk):
                 self.chunks.store(output, own.sC, held_at, chunk, [parts[chunk]])
+
+    def new_parts(self, output: Output) -> list[cute.Tensor]:
+        """Registers for each chunk of a rounded tile."""
+        length, dtype = self.chunks.length, output.epilogue.c.dtype
+        return [cute.make_rmem_tensor(length, dtype) for _ in range(self.chunks.count)]
 
     @cute.jit
     def share_sums(self, own: Consumer, task: Task) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from ..core.roles import INPUTS
 from ..quantized import Quantized
 
 
@@ -43,6 +44,9 @@ class LayerOperands(NamedTuple):
             "epilogue": add_residual if self.epilogue_args else None,
             "epilogue_args": self.epilogue_args,
         }
+
+    def by_buffer(self) -> dict[str, Any]:
+        return self.arguments() | dict(zip(INPUTS, self.epilogue_args, strict=False))
 
 
 def _cloned(value: Any) -> Any:

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ..core.roles import ROLES
+
 
 class Operands(NamedTuple):
     a: Tensor
@@ -15,3 +17,6 @@ class Operands(NamedTuple):
 
     def clone(self) -> "Operands":
         return Operands._make(None if tensor is None else tensor.clone() for tensor in self)
+
+    def by_buffer(self) -> dict[str, Tensor | None]:
+        return dict(zip(ROLES, self, strict=True))

@@ -13,7 +13,7 @@ from ..configs import Config
 from ..core.device import Device
 from ..core.plans import Plan
 from ..core.problem import Problem
-from ..core.roles import BUFFERS, ROLES, WORKSPACE
+from ..core.roles import BUFFERS, WORKSPACE
 from ..nvidia.planner import launches, simplified
 from .cases import Case, Operands
 from .timing import Work, l2_bytes
@@ -57,7 +57,7 @@ def launcher(case: Case, config: Config, device: Device) -> Callable[[Operands],
     stream = torch.cuda.current_stream().cuda_stream
 
     def work(data: Operands) -> Work:
-        given = dict(zip((*ROLES, WORKSPACE), (*data, workspace), strict=True))
+        given = data.by_buffer() | {WORKSPACE: workspace}
         addresses = [0 if (each := given.get(x)) is None else each.data_ptr() for x in BUFFERS]
         return lambda: (launch(addresses, case.alpha, case.beta, stream), workspace)
 

@@ -1,4 +1,4 @@
-"""Times the kinds of product that the stored timings are thin on, and fits the costs again.
+"""Times the kinds of product that the populations lack, and fits the costs again.
 
     python bench/sweep_gaps.py --dry-run     # no GPU: counts the cases and their kernels
     python bench/sweep_gaps.py fused long-k  # some of the gaps, into configs/
@@ -17,7 +17,8 @@ import torch
 import typer
 
 from simplegemm.benchmark import populations, suite, sweep
-from simplegemm.benchmark.cases import Case
+from simplegemm.benchmark.cases import LAYOUTS, Case
+from simplegemm.benchmark.layer_cases import LayerCase
 from simplegemm.benchmark.tuning import normalized
 from simplegemm.cli.fit import fit_card, specs_for
 from simplegemm.cli.output import print_table
@@ -25,43 +26,63 @@ from simplegemm.core.device import describe, for_target
 from simplegemm.core.dtypes import BF16, E4M3, FP32, INT8
 
 BENCH = Path(__file__).parent
-PUBLISHED_SEED = 3012
+PUBLISHED_SEED, PUBLISHED_COUNT = 3112, 60
 MAX_BYTES, MAX_FLOPS = 2**32, 10**13
 PLAIN = Case(BF16, 1, 1, 1)
+ANY_LAYOUT = [replace(PLAIN, layout=each) for each in LAYOUTS]
 FP8_KINDS = [replace(PLAIN, dtype=E4M3, scales="row", precision=x) for x in (None, "fast")]
-FUSED_KINDS = [replace(PLAIN, bias=True, activation="gelu_tanh"), replace(PLAIN, beta=1.0)]
-WIDE_C_KINDS = [replace(PLAIN, dtype=INT8), replace(PLAIN, dtype=FP32, precision="tf32")]
+BIASED = replace(PLAIN, bias=True)
+FUSED_KINDS = [BIASED, replace(BIASED, activation="gelu_tanh"), replace(PLAIN, beta=1.0)]
+PROGRAM_KINDS = [
+    LayerCase(BF16, 1, 1, 1, gate=True, activation="silu"),
+    LayerCase(BF16, 1, 1, 1, epilogue="residual"),
+]
+WIDE_C_KINDS = [replace(PLAIN, dtype=FP32, precision=x) for x in ("tf32", "fp16x3")]
+WIDE_C_KINDS += [replace(PLAIN, dtype=INT8)]
 
 
-def _sizes(kinds: list[Case], **ranges: tuple[int, int, int]) -> Callable[[Random], Case]:
-    """Each range is a log-uniform size's lowest, highest and step."""
+def _sizes(kinds: list, **ranges: tuple[int, ...]) -> Callable[[Random], Case]:
+    """Each range is a log-uniform size's lowest and highest, and then the steps to choose from."""
 
-    def size(dice: Random, low: int, high: int, step: int) -> int:
-        return step * round(math.exp(dice.uniform(math.log(low), math.log(high))) / step)
+    def size(dice: Random, low: int, high: int, *steps: int) -> int:
+        step = dice.choice(steps)
+        return step * max(1, round(math.exp(dice.uniform(math.log(low), math.log(high))) / step))
 
     return lambda dice: replace(
         dice.choice(kinds), **{name: size(dice, *each) for name, each in ranges.items()}
     )
 
 
+def _layers(kinds: list) -> Callable[[Random], Case]:
+    """Of no model in particular."""
+    steps = (64, 128, 256, 512, 1024)
+    return _sizes(kinds, m=(1, 16384, 1), n=(256, 32768, *steps), k=(256, 20480, *steps))
+
+
 GAPS = {
-    "fused": _sizes(FUSED_KINDS, m=(512, 16384, 64), n=(768, 16384, 256), k=(256, 4096, 256)),
+    "layers": _layers(ANY_LAYOUT[:2]),
+    "fused": _layers(FUSED_KINDS),
+    "programs": _layers(PROGRAM_KINDS),
+    "fp8": _layers([*FP8_KINDS, LayerCase(E4M3, 256, 256, 256, scales="block")]),
+    "round": _sizes(ANY_LAYOUT, **dict.fromkeys("mnk", (256, 12288, 64, 128, 256, 512))),
+    "wide-c": _sizes(WIDE_C_KINDS, **dict.fromkeys("mnk", (256, 12288, 64, 128, 256, 512))),
+    "large": _sizes(ANY_LAYOUT, **dict.fromkeys("mnk", (3072, 12288, 512))),
+    "odd": _sizes([PLAIN], m=(1, 8192, 1), n=(512, 16384, 1), k=(256, 8192, 1, 64)),
     "long-k": _sizes([PLAIN], m=(32, 768, 32), n=(32, 768, 32), k=(8192, 262144, 256)),
-    "huge": _sizes([PLAIN], m=(8192, 32768, 512), n=(8192, 32768, 512), k=(8192, 32768, 512)),
-    "fp8-decode": _sizes(FP8_KINDS, m=(1, 128, 1), n=(1024, 32768, 128), k=(1024, 16384, 128)),
-    "wide-c": _sizes(WIDE_C_KINDS, m=(256, 8192, 64), n=(1024, 8192, 256), k=(512, 8192, 256)),
-    # Rows of whole cache lines, where multicast gains least.
-    "short": _sizes([PLAIN], m=(256, 2048, 64), n=(512, 4096, 128), k=(256, 2048, 128)),
     "thin-k": _sizes([PLAIN], m=(256, 8192, 64), n=(1024, 16384, 256), k=(8, 256, 8)),
     "batched": _sizes(
-        [PLAIN], batch=(8, 512, 1), m=(128, 1024, 64), n=(128, 1024, 64), k=(64, 1024, 64)
+        ANY_LAYOUT, batch=(4, 4096, 1), **dict.fromkeys("mnk", (64, 2048, 32, 64, 128))
     ),
 }
 
 
 def published() -> set[tuple[int, ...]]:
     rows = [row.case for path in BENCH.glob("*.csv") for row in suite.read(path) if row.case]
-    rows += [x for name in populations.POPULATIONS for x in populations.draw(name, PUBLISHED_SEED)]
+    rows += [
+        x
+        for name in populations.POPULATIONS
+        for x in populations.draw(name, PUBLISHED_SEED, PUBLISHED_COUNT)
+    ]
     return {(case.batch, case.m, case.n, case.k) for case in rows}
 
 

@@ -4,6 +4,7 @@ import gzip
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
@@ -17,8 +18,9 @@ from ..configs import Config, parse
 from ..core import dtypes
 from ..core.device import Device
 from ..core.documents import Format, replacing
-from ..selection.calibration import Correction, Survey, total
+from ..selection.calibration import Correction, Pool, Survey, total
 from .cases import Case
+from .layer_cases import LayerCase, make_case
 from .tuning import normalized
 
 FORMAT = Format("simplegemm-timings", 1)
@@ -33,9 +35,11 @@ CASE_FIELDS = (
     "activation",
     "scales",
     "precision",
+    "gate",
+    "epilogue",
 )
 ROUNDS, CASES_PER_ROUND = 3000, 32
-METHOD_WEIGHTS = (2 / 3, 1 / 3)  # flushed and rotating, of which a short burst is only a sample
+METHOD_WEIGHTS = (3 / 4, 1 / 4)  # flushed and rotating, of which a short burst is only a sample
 MIN_CASES = 40
 NOISY_MICROSECONDS = 30  # shorter timings are mostly noise among close rivals, and count for less
 BLUR = 0.02  # estimates this close are taken to be picked about equally often
@@ -49,17 +53,25 @@ class Timings(NamedTuple):
     times: dict[Config, tuple[float, float]]
 
 
+def can_store(case: Case) -> bool:
+    return not (isinstance(case, LayerCase) and (case.groups or case.k_groups or case.weights))
+
+
 def as_stored(case: Case) -> Case:
-    return Case(case.dtype, config=case.config, **{x: getattr(case, x) for x in CASE_FIELDS})
+    return make_case(dtype=case.dtype, config=case.config, **_fields_of(case))
+
+
+def _fields_of(case: Case) -> dict[str, Any]:
+    return {name: value for name in CASE_FIELDS if (value := getattr(case, name, None))}
 
 
 def write(path: Path, device: Device, timings: Sequence[Timings]) -> None:
     configs = list(dict.fromkeys(config for each in timings for config in each.times))
     places = {config: place for place, config in enumerate(configs)}
     rows = [
-        {name: getattr(case, name) for name in CASE_FIELDS}
+        _fields_of(case)
         | {"dtype": case.dtype.name, "family": case.config and repr(case.config)}
-        | {"times": [[places[x], *(round(t, 2) for t in pair)] for x, pair in times.items()]}
+        | {"times": [[places[x], *map(_rounded, pair)] for x, pair in times.items()]}
         for case, times in timings
     ]
     body = {"device": vars(device), "configs": list(map(repr, configs)), "rows": rows}
@@ -68,14 +80,19 @@ def write(path: Path, device: Device, timings: Sequence[Timings]) -> None:
         draft.write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
+def _rounded(microseconds: float) -> float:
+    """To well within the noise, which keeps the file small."""
+    return round(microseconds, 2 if microseconds < 10 else 1 if microseconds < 300 else None)
+
+
 def read(path: Path) -> tuple[Device, list[Timings]]:
     body = FORMAT.loads(gzip.decompress(path.read_bytes()), path)
     configs = list(map(parse, body["configs"]))
 
     def timings(row: dict[str, Any]) -> Timings:
-        fields = {name: row[name] for name in CASE_FIELDS}
+        fields = {name: row[name] for name in CASE_FIELDS if name in row}
         family = row["family"] and parse(row["family"])
-        case = Case(dtypes.BY_NAME[row["dtype"]], config=family, **fields)
+        case = make_case(dtype=dtypes.BY_NAME[row["dtype"]], config=family, **fields)
         return Timings(case, {configs[at]: (first, second) for at, first, second in row["times"]})
 
     device = Device(**body["device"] | {"capability": tuple(body["device"]["capability"])})
@@ -94,15 +111,20 @@ def samples_by_family(timings: Iterable[Timings], device: Device) -> dict[str, l
     found: dict[str, list[Sample]] = {}
     for case, times in timings:
         family, survey = selection.survey(normalized(case), device, case.config)
-        timed = [at for at, config in enumerate(survey.configs) if config in times]
+        timed = [at for config in times if (at := _places(survey.pool).get(config)) is not None]
         if len(timed) > 1:
             measured = np.array([times[survey.configs[at]] for at in timed])
             found.setdefault(type(family).__name__, []).append(Sample(survey, timed, measured))
     return found
 
 
+@lru_cache(maxsize=256)
+def _places(pool: Pool) -> dict[Config, int]:
+    return {config: at for at, config in enumerate(pool.configs)}
+
+
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     """The arrays are so small that more threads would only wait for each other."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -112,7 +134,7 @@ def _one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-@_one_thread()
+@one_thread()
 def fit(samples: Sequence[Sample], rounds: int = ROUNDS) -> Correction:
     pool, dice = samples[0].survey.pool, Random(0)
     tables = list(map(_table, samples))
@@ -148,7 +170,7 @@ def fit(samples: Sequence[Sample], rounds: int = ROUNDS) -> Correction:
 
 def _table(sample: Sample) -> tuple[Tensor, ...]:
     """For each candidate: its traits, its rough times, and the logarithm of its measured time."""
-    (pool, counts, _), timed, times = sample
+    (pool, counts, *_), timed, times = sample
     traits, prices = (np.array([*x.values()])[:, timed] for x in (pool.traits, pool.prices))
     parts = (traits.T, (prices * counts[:, timed]).T, np.log(times) @ METHOD_WEIGHTS)
     return tuple(torch.tensor(each, dtype=torch.float32) for each in parts)

@@ -1,5 +1,6 @@
 """Times many launches of one case briefly, by both methods. The cost model is fitted to these."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import cycle
@@ -24,8 +25,7 @@ BUSY_MICROSECONDS = 4000  # ... and they must end before the card nears its powe
 SECONDS_PER_CASE, LEAST_ENTRANTS = 0.03, 12
 RIVAL = 1.4  # a candidate expected within this factor of the best may yet win
 SPIN_CYCLES_EACH = 450_000
-# One flushed launch is off by about half a microsecond, so a short one is timed in several passes.
-SHORT_MICROSECONDS, PASSES = 25, 3
+PASSES, LEAST_RACING = 4, 5  # One flushed launch is off by about half a microsecond.
 
 
 def entrants(
@@ -67,14 +67,22 @@ def launcher(case: Case, config: Config, device: Device) -> Callable[[Operands],
 def medians(
     case: Case, entrants: dict[Config, float], device: Device, generator: Random
 ) -> dict[Config, tuple[float, float]]:
-    """Each pass has its own order, since a launch's place in the queue moves its time."""
+    """The first pass times them all, and the later ones only the fastest.
+
+    Each pass has its own order, since a launch's place in the queue moves its time.
+    """
     launchers = {each: launcher(case, each, device) for each in entrants}
-    expected, passes = min(entrants.values()), []
-    for _ in range(PASSES if expected < SHORT_MICROSECONDS else 1):
-        order = generator.sample(list(entrants), len(entrants))
-        times = sweep(case, [launchers[each] for each in order], expected)
-        passes.append(dict(zip(order, times, strict=True)))
-    return {x: tuple(np.median([each[x] for each in passes], 0).tolist()) for x in entrants}
+    samples: dict[Config, list[tuple[float, float]]] = {each: [] for each in entrants}
+    racing, expected = list(entrants), min(entrants.values())
+    for _ in range(PASSES):
+        generator.shuffle(racing)
+        for each, times in zip(
+            racing, sweep(case, [launchers[x] for x in racing], expected), strict=True
+        ):
+            samples[each].append(times)
+        racing.sort(key=lambda each: math.prod(samples[each][0]))
+        del racing[max(LEAST_RACING, len(entrants) // 3) :]
+    return {each: tuple(np.median(times, 0).tolist()) for each, times in samples.items()}
 
 
 def sweep(

@@ -1,12 +1,14 @@
 """`simplegemm tune --fit`: measure the card at hand, and fit the cost model to it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from random import Random
 
 from ..benchmark import fitting, sweep
 from ..benchmark.cases import Case
-from ..benchmark.fitting import Timings
+from ..benchmark.fitting import Sample, Timings
+from ..benchmark.refining import refined
 from ..benchmark.tuning import normalized
 from ..configs import Config
 from ..core.device import Device
@@ -14,6 +16,7 @@ from ..frontend import api
 from ..kernels.interface import Spec
 from ..nvidia.planner import launches, simplified
 from ..selection import calibration, tables
+from ..selection.calibration import Correction
 from .output import print_table, track
 from .prepare import compile_specs
 
@@ -54,17 +57,25 @@ def fit_and_save(folder: Path, device: Device, timings: Sequence[Timings]) -> No
                 f"{family} has timings of {count} cases; a fit needs {fitting.MIN_CASES}"
             )
         unseen, seen = samples[::HELD_OUT], [x for at, x in enumerate(samples) if at % HELD_OUT]
-        trials = (None, calibration.correction_for(device, family), fitting.fit(seen))
-        losses = [fitting.mean_loss(unseen, each) for each in trials]
-        lines.append((family, count, *(f"{loss:.1%}" for loss in losses)))
-        if losses[-1] < losses[0]:
-            corrections[family] = fitting.fit(samples)
-    headers = ["family", "cases", "uncorrected", "costs in use", "new costs"]
+        inherited = calibration.inherited(device, family, folder)
+        losses = {way: fitting.mean_loss(unseen, way(seen)) for way in _ways_to_fit(inherited)}
+        best = min(losses, key=losses.__getitem__)
+        to_beat = [fitting.mean_loss(unseen, each) for each in (None, inherited)]
+        lines.append((family, count, *(f"{loss:.1%}" for loss in (*to_beat, losses[best]))))
+        if losses[best] < min(to_beat):
+            corrections[family] = best(samples)
+    headers = ["family", "cases", "uncorrected", "shipped costs", "new costs"]
     print_table(
         "How much slower the pick is than the best, on cases left out of the fit", headers, lines
     )
     if not corrections:
-        print("The fit picks no better than the uncorrected estimates, so no costs are saved.")
+        print("The fit picks no better than what ships, so no costs are saved.")
         return
     print(f"Saved the costs in {calibration.save(folder, device, corrections)}")
     api.forget_plans()
+
+
+def _ways_to_fit(inherited: Correction | None) -> list[Callable[[Sequence[Sample]], Correction]]:
+    """A few timings gain most from going on with a network that has seen many."""
+    afresh = [fitting.fit, lambda samples: refined(samples, fitting.fit(samples))]
+    return afresh + ([partial(refined, correction=inherited)] if inherited else [])

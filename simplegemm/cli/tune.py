@@ -10,7 +10,7 @@ import torch
 import typer
 
 from .. import selection
-from ..benchmark import suite, tuning
+from ..benchmark import fitting, suite, tuning
 from ..benchmark.cases import Case
 from ..benchmark.check import WrongResultError
 from ..benchmark.layer_cases import LayerCase
@@ -113,7 +113,7 @@ def tune(
     rows = in_classes(rows, classes)
     if fit and not all(map(_can_be_fitted, rows)):
         raise ValueError(
-            "--fit takes plain products on the tiled kernels; tune the others by shape"
+            "--fit takes no groups, quantized weights or Direct config; tune those by shape"
         )
     check_outputs(suite_file, json)
     gpu = describe(use_gpu(device))
@@ -155,7 +155,8 @@ def tune(
 
 
 def _can_be_fitted(row: Row) -> bool:
-    return not (isinstance(row.case, LayerCase) or row.case and isinstance(row.case.config, Direct))
+    case = row.case
+    return not case or (fitting.can_store(case) and not isinstance(case.config, Direct))
 
 
 def _entrants(case: Case, gpu: Device, limit: int | None) -> dict[Config, float]:

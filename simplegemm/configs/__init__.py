@@ -2,6 +2,7 @@
 
 import ast
 from dataclasses import fields, replace
+from functools import cache
 
 import torch
 
@@ -42,6 +43,7 @@ FAMILIES: dict[str, type[Config]] = {
 FAMILIES |= gfx.BY_TARGET
 
 
+@cache
 def family_of(device: Device) -> Config:
     if isinstance(device, AmdDevice):
         return gfx.family_of(device)

@@ -56,6 +56,10 @@ class Config(ABC):
     def why_not(self, problem: Problem, device: Device) -> str | None:
         """Why this complete config cannot run the problem, or None if it can."""
 
+    def why_not_at_this_size(self, problem: Problem, device: Device) -> str | None:
+        """The same, for a config that can run such problems at some size. It may be quicker."""
+        return self.why_not(problem, device)
+
     @property
     @abstractmethod
     def kernel_class(self) -> str:

@@ -25,7 +25,6 @@ PART_COLUMNS = 32  # each width takes its own copy of the main loop's instructio
 MAX_SUM_REGISTERS = 208  # of a consumer thread's 240
 # A program may spill a few registers, which costs less than a smaller tile or an exposed store.
 LEAST_ROOM = TOLERATED_SPILL = 16
-OVERRATED = ((2, 2), (1, 4))  # clusters, by the cost model, with a gate or further results
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,16 +89,16 @@ class Sm90(Config):
         """wgmma transposes only 16-bit operands."""
         return problem.layout_for_groups if problem.a.dtype.size == 2 else "kk"
 
-    @property
+    @cached_property
     def is_swapped(self) -> bool:
         return self.blk[0] not in WGMMA_ROWS if self.is_persistent else self.blk[0] < self.blk[1]
 
-    @property
+    @cached_property
     def mma_tile(self) -> tuple[int, int, int]:
         m, n, k = self.blk
         return (n, m, k) if self.is_swapped else (m, n, k)
 
-    @property
+    @cached_property
     def groups_per_tile(self) -> int:
         """Consumer warpgroups that share one tile."""
         return 1 if self.schedule == "pingpong" or self.mma_tile[0] < 128 else 2
@@ -108,7 +107,7 @@ class Sm90(Config):
     def consumers(self) -> int:
         return 2 if self.schedule == "pingpong" else self.groups_per_tile
 
-    @property
+    @cached_property
     def accumulators(self) -> int:
         """Registers that each consumer thread sums into."""
         return self.blk[0] * self.blk[1] // (128 * self.groups_per_tile)
@@ -183,8 +182,7 @@ class Sm90(Config):
             matching = list(filter(_suits_long_epilogue, matching)) or matching
         for kernel in matching or self._nearest_kernels(own):
             base = replace(self, **(kernel._asdict() | fixed))._with_stages(problem)
-            ways = [x for x in variants(kernel) if not (is_long and x.cluster in OVERRATED)]
-            for variant in dict.fromkeys(each._replace(**launch) for each in ways):
+            for variant in dict.fromkeys(each._replace(**launch) for each in variants(kernel)):
                 yield replace(base, **variant._asdict())
 
     def _agrees_with(self, kernel: Kernel) -> bool:
@@ -212,6 +210,9 @@ class Sm90(Config):
 
     def why_not(self, problem: Problem, device: Device) -> str | None:
         return self.why_not_at_any_size(problem, device) or self._why_not_split(problem)
+
+    def why_not_at_this_size(self, problem: Problem, device: Device) -> str | None:
+        return self._why_not_split(problem)
 
     def why_not_at_any_size(self, problem: Problem, device: Device) -> str | None:
         if device.capability != (9, 0):

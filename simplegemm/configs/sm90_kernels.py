@@ -60,8 +60,8 @@ PROMOTING_KERNELS = (
     Kernel((128, 64, 64), "cluster_k", stages=8),
     *FEW_TILES,
 )
-MULTICASTS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (3, 1))
-SPLIT_CLUSTERS = ((1, 1, 2), (2, 1, 2), (1, 2, 2), (1, 1, 3), (1, 1, 4))
+MULTICASTS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (3, 1), (1, 3))
+SPLIT_CLUSTERS = ((1, 1, 2), (2, 1, 2), (1, 2, 2), (2, 2, 2), (1, 1, 3), (2, 1, 3), (1, 1, 4))
 SPLITS_THROUGH_MEMORY = tuple(count for count in SPLIT_COUNTS if count >= 4)
 
 

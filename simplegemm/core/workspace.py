@@ -43,4 +43,5 @@ def stored_batch(operand: Operand, batch: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def stored_bytes(operand: Operand, batch: tuple[int, ...]) -> int:
-    return operand.dtype.bytes(math.prod((*stored_batch(operand, batch), *operand.shape)))
+    matrices = math.prod(stored_batch(operand, batch)) if batch else 1
+    return operand.dtype.bytes(matrices * operand.shape[0] * operand.shape[1])

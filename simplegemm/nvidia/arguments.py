@@ -23,7 +23,7 @@ FINISH_MAX_BLOCKS = 2**16
 
 def gemm_launch(problem: Problem, aligned_c: Operand, context: Context) -> Launch:
     config, device, workspace = context
-    partition, is_aligned = config.partition, not problem.terms.unaligned_c
+    partition, is_aligned = config.partition, all(x.has_whole_vectors for x in problem.results)
     if partition.transposes:
         problem, aligned_c = swap(problem), aligned_c.transposed
     layout = problem.layout
@@ -32,8 +32,8 @@ def gemm_launch(problem: Problem, aligned_c: Operand, context: Context) -> Launc
         schedule, policies = make_grouped_schedule(problem, config, device), (False,) * 3
         problem, aligned_c = as_kernel_sees(problem), right_aligned(aligned_c, "mn", problem)
     else:
-        schedule = make_schedule(with_both_weights(problem), config, device)
-        policies = evicted_first(with_both_weights(problem), partition, schedule, device)
+        schedule = make_schedule(whole := with_both_weights(problem), config, device)
+        policies = evicted_first(whole, partition, schedule, device)
     a, b, c, epilogue = problem.a, problem.b, problem.c, epilogue_arguments(problem)
     if config.splits_through_workspace:
         epilogue = epilogue._replace(shape=epilogue.shape._replace(batch1=schedule.splits.value))

@@ -94,21 +94,21 @@ def _fastest_first(
     surveyed = _model_of(wanted)(problem, wanted, device)
     configs, times = surveyed.configs, surveyed.estimates(correction)
 
-    def runnable(order: list[int]) -> Iterator[tuple[Config, float]]:
+    def runnable(order: np.ndarray) -> Iterator[tuple[Config, float]]:
         return (
             (configs[at], float(times[at]))
             for at in order
-            if not configs[at].why_not(problem, device)
+            if not configs[at].why_not_at_this_size(problem, device)
         )
 
     if problem.k == 1:
         # An outer product's operands count as any layout. With one kernel for each, `precompile`
         # can cover them all.
         distances = [math.dist(each.blk[:2], OUTER_PRODUCT_TILE) for each in configs]
-        return list(islice(runnable(np.argsort(distances, kind="stable").tolist()), 1))
+        return list(islice(runnable(np.argsort(distances, kind="stable")), 1))
     for group in (surveyed.is_useful, ~surveyed.is_useful):
         (at,) = group.nonzero()
-        if found := list(islice(runnable(at[times[at].argsort(kind="stable")].tolist()), count)):
+        if found := list(islice(runnable(at[times[at].argsort(kind="stable")]), count)):
             break
     return found
 

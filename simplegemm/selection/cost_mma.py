@@ -72,7 +72,8 @@ def survey(
     pool = Pool(
         configs, {"all": times}, np.ones((1, 1)), dict(zip(TRAITS, logarithms, strict=True))
     )
-    return Survey(pool, np.ones((1, len(configs))), np.full(len(configs), True))
+    facts = {"m": max(problem.m, 1), "n": max(problem.n, 1), "k": max(problem.k, 1)}
+    return Survey(pool, np.ones((1, len(configs))), np.full(len(configs), True), facts)
 
 
 def estimate(problem: Problem, config: MmaConfig, device: Device) -> float:

@@ -3,6 +3,7 @@
 `prices_wgmma` says what each count costs. Every array has a value for each candidate.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..core.problem import Problem
 from ..core.workspace import CACHE_LINE_BYTES, stored_bytes
 from . import prices_wgmma
 from .calibration import Pool, Survey
+from .refinement import as_table
 from .tiling import MAX_SHARERS, count_work
 
 SECTOR_BYTES = 32
@@ -137,12 +139,32 @@ def _count(problem: Problem, kind: Kind, device: Device) -> Survey:
         "repacks": unaligned > 0,
         "unaligned bytes": unaligned,
     }
-    table = np.empty((len(kind.counted), len(items)), np.float32)
-    for at, name in enumerate(kind.counted):
-        table[at] = counts[name]
+    table = as_table([counts[name] for name in kind.counted], len(items))
     is_useful = (kind.least_m <= m) & (kind.least_n <= n) & (kind.least_steps <= steps)
     is_useful &= (waves <= kind.most_waves) & (tail <= kind.most_tail)
-    return Survey(kind.pool, table, is_useful)
+    facts = {
+        "tiles_m": tiles_m,
+        "tiles_n": tiles_n,
+        "steps": own_steps,
+        "sharers": sharers,
+        "load": load,
+        "waves": waves,
+        "tail": tail,
+        "blocks": counts["blocks"],
+        "padded m": tiles_m * kind.worker_tile[0] / m,
+        "padded n": tiles_n * kind.worker_tile[1] / n,
+        "several waves": np.minimum(waves, 2),
+    }
+    return Survey(kind.pool, table, is_useful, facts | _facts_of(problem, (a, b, c), device))
+
+
+def _facts_of(problem: Problem, sizes: tuple[int, ...], device: Device) -> dict[str, Any]:
+    facts: dict[str, Any] = {"m": problem.m, "n": problem.n, "k": max(problem.k, 1)}
+    facts["batch"] = problem.batch_count
+    for name, operand, size in zip("ABC", (problem.a, problem.b, problem.c), sizes, strict=True):
+        facts[f"{name} in L2"] = max(size, 1) / device.l2_bytes
+        facts[f"{name}'s alignment"] = math.gcd(operand.pitch_bytes, CACHE_LINE_BYTES)
+    return facts
 
 
 def _ceil_div(size: Any, step: np.ndarray) -> np.ndarray:

@@ -165,11 +165,12 @@ def prices(problem: Problem, f: Fields, device: Device) -> dict[str, dict[str, t
 
 def traits(problem: Problem, f: Fields) -> dict[str, Any]:
     """What a card's correction of a price may depend on. None is a size of the problem."""
-    sharers, terms = f.rows * f.columns, problem.terms
+    sharers, terms, fusion = f.rows * f.columns, problem.terms, problem.fusion
     sizes = {name: getattr(f, name) for name in ("tile_m", "tile_n", "rows", "columns", "stages")}
     sizes |= {name: getattr(f, name) for name in ("in_cluster", "chunk", "a_boxes", "b_boxes")}
     sizes["width"] = f.tile_m * f.tile_n / f.height
     sizes["depth"] = f.tile_k * problem.a.dtype.size / CACHE_LINE_BYTES
+    sizes |= {"input size": problem.a.dtype.size, "output size": problem.c.dtype.size}
     flags = Fields._fields[Fields._fields.index("pingpong") :]
     layout = Sm90().required_layout(problem)
     return {
@@ -190,6 +191,10 @@ def traits(problem: Problem, f: Fields) -> dict[str, Any]:
         "unaligned C": terms.unaligned_c,
         "reads C": terms.reads_c,
         "has vectors": bool(terms.vectors),
+        "has a long epilogue": bool(fusion and (fusion.is_gated or fusion.outputs)),
+        "reads a matrix": bool(fusion and fusion.matrices),
+        "block scales": problem.precision == Precision.BLOCKS,
+        "has no cluster": sharers * f.in_cluster == 1,
         "is activated": _is_activated(problem),
     }
 

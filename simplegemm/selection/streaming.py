@@ -79,6 +79,6 @@ def keeps_pace(problem: Problem, partition: Partition, steps: int, device: Devic
 
 def _sizes_in_l2(problem: Problem, device: Device) -> tuple[float, float]:
     """Of the operands together, and of C."""
-    inputs = sum(stored_bytes(operand, problem.batch) for operand in (problem.a, problem.b))
+    inputs = stored_bytes(problem.a, problem.batch) + stored_bytes(problem.b, problem.batch)
     output = problem.batch_count * problem.m * problem.n * problem.c.dtype.size
     return inputs / device.l2_bytes, output / device.l2_bytes

@@ -9,6 +9,7 @@ import torch
 import simplegemm
 from simplegemm import configs
 from simplegemm.configs import Sm89, Sm90
+from simplegemm.configs.sm90_kernels import MULTICASTS, SPLIT_CLUSTERS
 from simplegemm.core import device, dtypes
 
 from . import harness
@@ -123,6 +124,13 @@ def test_a_persistent_kernel_with_more_blocks_than_fit_at_once(hopper, cluster):
     blocks = simplegemm.plan(a, b, config=config).steps[-1].arguments.blocks
     assert blocks > device.describe(a.get_device()).sms
     checked_gemm(a, b, config=config)
+
+
+@pytest.mark.parametrize("cluster", MULTICASTS + SPLIT_CLUSTERS, ids=str)
+def test_each_cluster_with_an_old_c_that_waits_in_registers(hopper, cluster):
+    config = Sm90((128, 128, 64), split_k=1, cluster=cluster, schedule="pingpong", stream_k=False)
+    for m, n in [(300, 520), (2901, 1800)]:
+        run(KINDS[0], config, m, n, 1040, c=embedded(random(m, n), pad=8), beta=-0.5)
 
 
 @pytest.mark.parametrize("config", SWAPPED, ids=str)

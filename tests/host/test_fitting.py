@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
+from random import Random
 
 import pytest
 
 from simplegemm import nvidia, selection
-from simplegemm.benchmark import fitting, populations, sweep
+from simplegemm.benchmark import fitting, populations, refining, sweep
 from simplegemm.benchmark.cases import Case
+from simplegemm.benchmark.layer_cases import LayerCase
 from simplegemm.benchmark.tuning import normalized
 from simplegemm.configs import Sm80
 from simplegemm.core import shipped
@@ -37,6 +39,44 @@ def test_fit_learns_what_the_card_prefers(command, gpu, monkeypatch):
     assert device == describe(0) and len(timings) == 45
 
 
+def samples_where(times, seed, count):
+    cases = populations.draw("serve", seed, count)
+    entrants = (sweep.entrants(normalized(case), HOPPER, None, Random(0)) for case in cases)
+    timings = [
+        fitting.Timings(
+            case, {config: (times(case, config, x),) * 2 for config, x in found.items()}
+        )
+        for case, found in zip(cases, entrants, strict=True)
+    ]
+    return fitting.samples_by_family(timings, HOPPER)["Sm90"]
+
+
+def test_a_refinement_learns_what_depends_on_the_sizes(monkeypatch):
+    """On this card, multicast is slow for few rows and nothing else is for many."""
+
+    def times(case, config, estimate):
+        return estimate * (1.3 if (config.cluster == (1, 1)) == (case.m > 400) else 1)
+
+    seen, unseen = samples_where(times, 0, 120), samples_where(times, 1, 30)
+    fitted = fitting.fit(seen, rounds=100)
+    tables.user_folder().mkdir()
+    calibration.save(tables.user_folder(), HOPPER, {"Sm90": refining.refined(seen, fitted)})
+    saved = calibration.correction_for(HOPPER, "Sm90")
+    assert fitting.mean_loss(unseen, saved) < 0.6 * fitting.mean_loss(unseen, fitted)
+
+    monkeypatch.setattr(refining, "RATE", 1e-12)  # so that going on from it changes nothing
+    survey = unseen[0].survey
+    again = survey.estimates(refining.refined(seen[:40], saved))
+    assert again == pytest.approx(survey.estimates(saved), rel=0.01)
+
+
+def test_a_gated_case_keeps_its_gate_in_the_timings(tmp_path):
+    case = LayerCase(BF16, 64, 512, 256, gate=True, activation="silu")
+    timings = [fitting.Timings(fitting.as_stored(case), {Sm80((32, 64, 32)): (7.5, 4.25)})]
+    fitting.write(tmp_path / "timings", HOPPER, timings)
+    assert fitting.read(tmp_path / "timings") == (HOPPER, timings) and timings[0].case == case
+
+
 def test_a_fit_that_gains_nothing_is_not_saved(command, gpu, monkeypatch):
     monkeypatch.setattr(sweep, "launcher", lambda case, config, device: config)
     monkeypatch.setattr(sweep, "sweep", lambda case, configs, _: [(1, 1)] * len(configs))
@@ -60,6 +100,12 @@ def test_fit_refusals(refusal, gpu, monkeypatch):
         '{"format": "simplegemm-costs", "version": 1, "families": {"Sm90": [[0], [1], [[0, 1]]]}}',
         '{"format": "simplegemm-costs", "version": 1, "families": {"Sm90": {"ranges": {}, '
         '"weights": {"launch": [0, 1]}}}}',
+        *(
+            '{"format": "simplegemm-costs", "version": 1, "families": {"Sm90": {"ranges": {"x": '
+            '[0, 1]}, "weights": {"launch": [0, 1]}, "refinement": {"facts": {"m": [0, 9]}, '
+            f'"traits": {{}}, "layers": {layers}}}}}}}}}'
+            for layers in ("[]", "[[]]", "[[[1, 2, 3]]]", "[[[1, NaN]]]", "[[[1, 2], [3, 4]]]")
+        ),
     ],
 )
 def test_damaged_costs_are_named_and_passed_over(text):
@@ -69,13 +115,14 @@ def test_damaged_costs_are_named_and_passed_over(text):
         assert nvidia.make_plan(Case(BF16, 300, 512, 512).problem(), HOPPER, None).config
 
 
-def test_the_shipped_costs_fit_the_shipped_timings(monkeypatch):
+@pytest.mark.parametrize("path", sorted(SHIPPED.glob("nvidia-*.gz")), ids=lambda path: path.name)
+def test_the_shipped_costs_fit_the_shipped_timings(monkeypatch, path):
     """Fails when a cost model's features change and the costs are not fitted again."""
     monkeypatch.setattr(shipped, "TABLES", SHIPPED)
-    device, timings = fitting.read(SHIPPED / "nvidia-h200.timings.json.gz")
-    for family, samples in fitting.samples_by_family(timings[::5], device).items():
+    device, timings = fitting.read(path)
+    for family, samples in fitting.samples_by_family(timings[::10], device).items():
         loss = fitting.mean_loss(samples, calibration.correction_for(device, family))
-        assert loss < 0.03 and loss <= fitting.mean_loss(samples, None)
+        assert loss < 0.02 and loss <= fitting.mean_loss(samples, None)
 
 
 def test_a_hopper_card_without_costs_borrows_them_and_other_cards_do_not(monkeypatch):

@@ -165,8 +165,8 @@ def test_tune_saves_a_winner_for_the_layer_alone(command, layers, gpu, tmp_path)
     assert json.loads((tmp_path / "t.json").read_text())["rows"][1]["groups"] == 4
 
 
-def test_a_fit_takes_no_layers(refusal, layers):
-    assert "plain products" in refusal("tune", "--fit", "--suite", layers)
+def test_a_fit_takes_no_groups(refusal, layers):
+    assert "no groups" in refusal("tune", "--fit", "--suite", layers)
 
 
 @pytest.mark.parametrize("options", ["gate activation=silu", "groups=8", "weights=int4 zero_point"])

@@ -147,6 +147,9 @@ def make_loads(
     size = dtype.width // 8
     pass_bytes = Int64(matrix.stride[0 if k_major else 1]) * (lines * size)
     step_bytes = Int64(matrix.stride[1]) * (depth * size)
+    if not config.COPIES_ASYNC:
+        # Through a shuffle, or the assembler works it out again just before each step's loads.
+        rows_left = cute.arch.shuffle_sync_bfly(rows_left, 0)
     return Loads(
         atom,
         source,

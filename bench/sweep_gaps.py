@@ -26,7 +26,7 @@ from simplegemm.core.device import describe, for_target
 from simplegemm.core.dtypes import BF16, E4M3, FP32, INT8
 
 BENCH = Path(__file__).parent
-PUBLISHED_SEED, PUBLISHED_COUNT = 3112, 60
+PUBLISHED_SEED, PUBLISHED_COUNT = 3112, 48
 MAX_BYTES, MAX_FLOPS = 2**32, 10**13
 PLAIN = Case(BF16, 1, 1, 1)
 ANY_LAYOUT = [replace(PLAIN, layout=each) for each in LAYOUTS]

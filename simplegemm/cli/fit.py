@@ -1,7 +1,7 @@
 """`simplegemm tune --fit`: measure the card at hand, and fit the cost model to it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from random import Random
 
@@ -58,12 +58,12 @@ def fit_and_save(folder: Path, device: Device, timings: Sequence[Timings]) -> No
             )
         unseen, seen = samples[::HELD_OUT], [x for at, x in enumerate(samples) if at % HELD_OUT]
         inherited = calibration.inherited(device, family, folder)
-        losses = {way: fitting.mean_loss(unseen, way(seen)) for way in _ways_to_fit(inherited)}
-        best = min(losses, key=losses.__getitem__)
+        losses = [fitting.mean_loss(unseen, each) for each in _fits(seen, inherited)]
+        best = losses.index(min(losses))
         to_beat = [fitting.mean_loss(unseen, each) for each in (None, inherited)]
         lines.append((family, count, *(f"{loss:.1%}" for loss in (*to_beat, losses[best]))))
         if losses[best] < min(to_beat):
-            corrections[family] = best(samples)
+            corrections[family] = next(islice(_fits(samples, inherited), best, None))
     headers = ["family", "cases", "uncorrected", "shipped costs", "new costs"]
     print_table(
         "How much slower the pick is than the best, on cases left out of the fit", headers, lines
@@ -75,7 +75,9 @@ def fit_and_save(folder: Path, device: Device, timings: Sequence[Timings]) -> No
     api.forget_plans()
 
 
-def _ways_to_fit(inherited: Correction | None) -> list[Callable[[Sequence[Sample]], Correction]]:
+def _fits(samples: Sequence[Sample], inherited: Correction | None) -> Iterator[Correction]:
     """A few timings gain most from going on with a network that has seen many."""
-    afresh = [fitting.fit, lambda samples: refined(samples, fitting.fit(samples))]
-    return afresh + ([partial(refined, correction=inherited)] if inherited else [])
+    if inherited:
+        yield refined(samples, inherited)
+    yield (fitted := fitting.fit(samples))
+    yield refined(samples, fitted)

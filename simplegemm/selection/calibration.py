@@ -19,7 +19,7 @@ from ..core import shipped
 from ..core.device import Device
 from ..core.documents import Format
 from . import tables
-from .refinement import FINALISTS, Ranges, Refinement, held
+from .refinement import FINALISTS, Ranges, Refinement, held, product
 
 FORMAT = Format("simplegemm-costs", 1)
 REFERENCE = "nvidia-h100-80gb-hbm3.costs.json"  # for Hopper cards with no costs of their own
@@ -95,7 +95,7 @@ def _prices(pool: Pool, correction: Correction | None) -> np.ndarray:
     count = len(pool.configs)
     inputs = [np.ones(count), *held(pool.traits, correction.ranges, count)]
     weights = [correction.weights.get(work, [0] * len(inputs)) for work in pool.prices]
-    return _prices(pool, None) * np.exp(np.array(weights) @ inputs, dtype=np.float32)
+    return _prices(pool, None) * np.exp(product(weights, inputs), dtype=np.float32)
 
 
 @lru_cache(maxsize=1024)

@@ -41,7 +41,7 @@ class Refinement:
     def biases(self, traits: Mapping[str, np.ndarray], count: int) -> np.ndarray:
         """What the traits of so many candidates add in the first layer."""
         inputs = [*held(traits, self.traits, count), np.ones(count)]
-        return self._of_traits @ np.array(inputs, np.float32)
+        return product(self._of_traits, np.array(inputs, np.float32))
 
     def factors(self, facts: Mapping[str, Any], biases: np.ndarray) -> np.ndarray:
         inputs = np.log(as_table([facts.get(name, 1) for name in self.facts], biases.shape[1]))
@@ -54,6 +54,11 @@ class Refinement:
 def held(traits: Mapping[str, np.ndarray], ranges: Ranges, count: int) -> list[np.ndarray]:
     """So that no guess strays far from what was measured. A missing trait takes its lowest."""
     return [np.clip(traits.get(name, np.full(count, x[0])), *x) for name, x in ranges.items()]
+
+
+def product(weights: Any, inputs: Any) -> np.ndarray:
+    """Without BLAS, which would wake a thread on every core and leave them spinning."""
+    return np.einsum("oi,ic->oc", weights, inputs)
 
 
 def as_table(rows: list, count: int) -> np.ndarray:

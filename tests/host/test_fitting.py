@@ -3,18 +3,23 @@
 from dataclasses import replace
 from functools import partial
 from random import Random
+from unittest.mock import patch
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from simplegemm import nvidia, selection
 from simplegemm.benchmark import fitting, populations, refining, sweep
-from simplegemm.benchmark.cases import Case
+from simplegemm.benchmark.cases import LAYOUTS, Case
 from simplegemm.benchmark.layer_cases import LayerCase
 from simplegemm.benchmark.tuning import normalized
 from simplegemm.configs import Sm80
 from simplegemm.core import shipped
 from simplegemm.core.device import describe, for_target
-from simplegemm.core.dtypes import BF16
+from simplegemm.core.dtypes import BF16, INT8
+from simplegemm.core.problem import MAX_SIZE
 from simplegemm.selection import calibration, tables
 
 HOPPER = for_target("sm_90")
@@ -123,6 +128,26 @@ def test_the_shipped_costs_fit_the_shipped_timings(monkeypatch, path):
     for family, samples in fitting.samples_by_family(timings[::10], device).items():
         loss = fitting.mean_loss(samples, calibration.correction_for(device, family))
         assert loss < 0.02 and loss <= fitting.mean_loss(samples, None)
+
+
+sizes = st.builds(
+    lambda bits, part: max(1, (MAX_SIZE >> bits) // part), *[st.integers(0, 30), st.integers(1, 7)]
+)
+
+
+@pytest.mark.filterwarnings("error")
+@given(sizes, sizes, sizes, sizes, st.sampled_from(LAYOUTS), st.sampled_from([BF16, INT8]))
+def test_the_shipped_costs_rank_any_size(m, n, k, batch, layout, dtype):
+    """The network is far outside what it was fitted to on most of these."""
+    n = min(n, 2**40 // m)
+    batch = max(1, min(batch, 2**40 // (m * n), 2**55 // ((m + n) * k)))
+    k = min(k, 2**55 // (m + n))
+    with patch.object(shipped, "TABLES", SHIPPED):
+        problem = normalized(Case(dtype, m, n, k, batch, layout))
+        times = selection.survey(problem, HOPPER, None)[1].estimates(
+            calibration.correction_for(HOPPER, "Sm90")
+        )
+    assert np.isfinite(times).all() and times.min() > 1
 
 
 def test_a_hopper_card_without_costs_borrows_them_and_other_cards_do_not(monkeypatch):

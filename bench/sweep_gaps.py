@@ -6,7 +6,6 @@
 Shapes whose figures are published are left out, so that nothing is fitted to them.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -46,7 +45,7 @@ def _sizes(kinds: list, **ranges: tuple[int, ...]) -> Callable[[Random], Case]:
 
     def size(dice: Random, low: int, high: int, *steps: int) -> int:
         step = dice.choice(steps)
-        return step * max(1, round(math.exp(dice.uniform(math.log(low), math.log(high))) / step))
+        return max(step, populations.log_uniform(dice, low, high, step))
 
     return lambda dice: replace(
         dice.choice(kinds), **{name: size(dice, *each) for name, each in ranges.items()}

@@ -106,6 +106,11 @@ class Sample(NamedTuple):
     timed: list[int]  # their places in the survey
     times: np.ndarray  # (candidate, method)
 
+    @property
+    def measured(self) -> np.ndarray:
+        """The logarithm of each candidate's time, with the methods weighed together."""
+        return np.log(self.times) @ METHOD_WEIGHTS
+
 
 def samples_by_family(timings: Iterable[Timings], device: Device) -> dict[str, list[Sample]]:
     found: dict[str, list[Sample]] = {}
@@ -170,9 +175,9 @@ def fit(samples: Sequence[Sample], rounds: int = ROUNDS) -> Correction:
 
 def _table(sample: Sample) -> tuple[Tensor, ...]:
     """For each candidate: its traits, its rough times, and the logarithm of its measured time."""
-    (pool, counts, *_), timed, times = sample
+    pool, counts, timed = sample.survey.pool, sample.survey.counts, sample.timed
     traits, prices = (np.array([*x.values()])[:, timed] for x in (pool.traits, pool.prices))
-    parts = (traits.T, (prices * counts[:, timed]).T, np.log(times) @ METHOD_WEIGHTS)
+    parts = (traits.T, (prices * counts[:, timed]).T, sample.measured)
     return tuple(torch.tensor(each, dtype=torch.float32) for each in parts)
 
 
@@ -201,7 +206,7 @@ def mean_loss(samples: Sequence[Sample], correction: Correction | None) -> float
     Noise in the timings adds to it, since the best of many is partly lucky.
     """
     losses = []
-    for survey, timed, times in samples:
-        measured = np.log(times) @ METHOD_WEIGHTS
-        losses.append(measured[survey.estimates(correction)[timed].argmin()] - measured.min())
+    for sample in samples:
+        measured, pick = sample.measured, sample.survey.estimates(correction)[sample.timed].argmin()
+        losses.append(measured[pick] - measured.min())
     return float(np.expm1(losses).mean())

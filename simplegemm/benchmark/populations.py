@@ -41,17 +41,17 @@ def draw(name: str, seed: int, count: int = DEFAULT_COUNT, like: Case | None = N
 
 def _decode(generator: Random) -> Shape:
     n, k, _ = _layer(generator)
-    return _log_uniform(generator, 1, 64), n, k, "kk"
+    return log_uniform(generator, 1, 64), n, k, "kk"
 
 
 def _serve(generator: Random) -> Shape:
     n, k, _ = _layer(generator)
-    return _log_uniform(generator, 65, 2048), n, k, "kk"
+    return log_uniform(generator, 65, 2048), n, k, "kk"
 
 
 def _train(generator: Random) -> Shape:
     outputs, inputs, _ = _layer(generator)
-    tokens = _log_uniform(generator, 2048, 16384, step=generator.choice((1, 1024)))
+    tokens = log_uniform(generator, 2048, 16384, step=generator.choice((1, 1024)))
     forward = tokens, outputs, inputs, "kk"
     input_gradient = tokens, inputs, outputs, "kn"
     weight_gradient = outputs, inputs, tokens, "mn"
@@ -59,14 +59,14 @@ def _train(generator: Random) -> Shape:
 
 
 def _random(generator: Random) -> Shape:
-    m, n, k = (_log_uniform(generator, 256, 12288, step=8) for _ in range(3))
+    m, n, k = (log_uniform(generator, 256, 12288, step=8) for _ in range(3))
     return m, n, k, generator.choice(LAYOUTS)
 
 
 def _any(generator: Random) -> Case:
     dtype, precision = generator.choice(ANY_KINDS)
     while True:
-        batch, m, n, k = (_log_uniform(generator, 1, ANY_SIZE) for _ in range(4))
+        batch, m, n, k = (log_uniform(generator, 1, ANY_SIZE) for _ in range(4))
         if dtype.size == 1:  # as PyTorch's 8-bit calls need, or there would be no peer
             batch, m, n, k = 1, m + 16, round_up(n, 16), round_up(k, 16)
         if batch * _elements((m, n, k, "")) * dtype.size <= ANY_BYTES:
@@ -87,7 +87,7 @@ def _layer(generator: Random) -> Layer:
     return generator.choice(model).on_one_of(generator.choice(GPU_COUNTS))
 
 
-def _log_uniform(generator: Random, low: int, high: int, step: int = 1) -> int:
+def log_uniform(generator: Random, low: int, high: int, step: int = 1) -> int:
     return step * round(math.exp(generator.uniform(math.log(low), math.log(high))) / step)
 
 

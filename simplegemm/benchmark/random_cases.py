@@ -7,6 +7,7 @@ from itertools import cycle, islice
 from typing import NamedTuple
 
 from .cases import LAYOUTS, Case
+from .populations import log_uniform
 
 # Together these keep a launch under about 1.5 ms on an H100.
 MAX_FLOPS = 8 * 10**11
@@ -39,18 +40,15 @@ def random_cases(count: int, seed: int, like: Case) -> list[Case]:
 
 
 def _draw(kind: str, like: Case, generator: random.Random) -> Case:
-    def log_uniform(low: int, high: int, step: int = 1) -> int:
-        size = math.exp(generator.uniform(math.log(low), math.log(high)))
-        step = math.gcd(step, low)
-        return round(size / step) * step
-
     step = 1 if generator.random() < UNALIGNED_SHARE else generator.choice((8, 64, 128, 256))
     layout = generator.choices(LAYOUTS, LAYOUT_WEIGHTS)[0]
     if kind == "decode":
         layout = "k" + layout[1]  # tokens are rows
     while True:
-        batch = log_uniform(*KINDS[kind].batch)
-        m, n, k = (log_uniform(low, high, step) for low, high in KINDS[kind][1:])
+        batch = log_uniform(generator, *KINDS[kind].batch)
+        m, n, k = (
+            log_uniform(generator, low, high, math.gcd(step, low)) for low, high in KINDS[kind][1:]
+        )
         case = replace(like, m=m, n=n, k=k, batch=batch, layout=layout, group=kind)
         work = case.flops * (WIDE_SLOWDOWN if case.dtype.size > 2 else 1)
         if work <= MAX_FLOPS and case.bytes <= MAX_BYTES:

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..selection.calibration import Correction
 from ..selection.refinement import Refinement, as_table
-from .fitting import BLUR, CASES_PER_ROUND, METHOD_WEIGHTS, Sample, one_thread
+from .fitting import BLUR, CASES_PER_ROUND, Sample, one_thread
 
 WIDTHS = (80, 40)  # of the hidden layers
 EPOCHS = 50  # With more, it learns the noise in the timings.
@@ -28,7 +28,7 @@ def refined(samples: Sequence[Sample], correction: Correction) -> Correction:
     """It goes on from the correction's own network, if that has the same inputs."""
     names, tables = zip(*(_inputs(each, correction) for each in samples), strict=True)
     facts, traits = names[0], list(samples[0].survey.pool.traits)
-    times = [torch.tensor(np.log(each.times) @ METHOD_WEIGHTS).float() for each in samples]
+    times = [torch.tensor(each.measured).float() for each in samples]
     inputs, measured = pad_sequence(list(tables), True), pad_sequence(times, True, ABSENT)
     seen = inputs[measured < ABSENT]
     mean, spread = seen.mean(0), seen.std(0).clamp(min=LEAST_SPREAD)

@@ -1,13 +1,13 @@
 """`simplegemm tune --fit`: measure the card at hand, and fit the cost model to it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from random import Random
 
 from ..benchmark import fitting, sweep
 from ..benchmark.cases import Case
-from ..benchmark.fitting import Sample, Timings
+from ..benchmark.fitting import Timings
 from ..benchmark.refining import refined
 from ..benchmark.tuning import normalized
 from ..configs import Config
@@ -16,7 +16,6 @@ from ..frontend import api
 from ..kernels.interface import Spec
 from ..nvidia.planner import launches, simplified
 from ..selection import calibration, tables
-from ..selection.calibration import Correction
 from .output import print_table, track
 from .prepare import compile_specs
 
@@ -58,12 +57,15 @@ def fit_and_save(folder: Path, device: Device, timings: Sequence[Timings]) -> No
             )
         unseen, seen = samples[::HELD_OUT], [x for at, x in enumerate(samples) if at % HELD_OUT]
         inherited = calibration.inherited(device, family, folder)
-        losses = [fitting.mean_loss(unseen, each) for each in _fits(seen, inherited)]
-        best = losses.index(min(losses))
-        to_beat = [fitting.mean_loss(unseen, each) for each in (None, inherited)]
-        lines.append((family, count, *(f"{loss:.1%}" for loss in (*to_beat, losses[best]))))
-        if losses[best] < min(to_beat):
-            corrections[family] = next(islice(_fits(samples, inherited), best, None))
+        # A few timings gain most from going on with a network that has seen many.
+        continued, fitted = inherited and refined(seen, inherited), fitting.fit(seen)
+        trials = filter(None, (continued, fitted, refined(seen, fitted)))
+        best = min(trials, key=partial(fitting.mean_loss, unseen))
+        *to_beat, loss = (fitting.mean_loss(unseen, each) for each in (None, inherited, best))
+        lines.append((family, count, *(f"{each:.1%}" for each in (*to_beat, loss))))
+        if loss < min(to_beat):
+            start = inherited if inherited and best is continued else fitting.fit(samples)
+            corrections[family] = start if best is fitted else refined(samples, start)
     headers = ["family", "cases", "uncorrected", "shipped costs", "new costs"]
     print_table(
         "How much slower the pick is than the best, on cases left out of the fit", headers, lines
@@ -73,11 +75,3 @@ def fit_and_save(folder: Path, device: Device, timings: Sequence[Timings]) -> No
         return
     print(f"Saved the costs in {calibration.save(folder, device, corrections)}")
     api.forget_plans()
-
-
-def _fits(samples: Sequence[Sample], inherited: Correction | None) -> Iterator[Correction]:
-    """A few timings gain most from going on with a network that has seen many."""
-    if inherited:
-        yield refined(samples, inherited)
-    yield (fitted := fitting.fit(samples))
-    yield refined(samples, fitted)

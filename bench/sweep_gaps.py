@@ -66,6 +66,7 @@ GAPS = {
     "round": _sizes(ANY_LAYOUT, **dict.fromkeys("mnk", (256, 12288, 64, 128, 256, 512))),
     "wide-c": _sizes(WIDE_C_KINDS, **dict.fromkeys("mnk", (256, 12288, 64, 128, 256, 512))),
     "large": _sizes(ANY_LAYOUT, **dict.fromkeys("mnk", (3072, 12288, 512))),
+    "huge": _sizes([PLAIN], **dict.fromkeys("mnk", (8192, 32768, 512))),
     "odd": _sizes([PLAIN], m=(1, 8192, 1), n=(512, 16384, 1), k=(256, 8192, 1, 64)),
     "long-k": _sizes([PLAIN], m=(32, 768, 32), n=(32, 768, 32), k=(8192, 262144, 256)),
     "thin-k": _sizes([PLAIN], m=(256, 8192, 64), n=(1024, 16384, 256), k=(8, 256, 8)),

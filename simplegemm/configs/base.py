@@ -162,6 +162,11 @@ class Config(ABC):
         if count:
             object.__setattr__(self, name, tuple(value))
 
+    def _check_flags(self, *names: str) -> None:
+        for name in names:
+            if not isinstance(value := getattr(self, name), bool | None):
+                raise TypeError(f"{name} is {value!r}; it must be True or False")
+
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self.fixed.items())
         return f"{type(self).__name__}({arguments})"

@@ -58,8 +58,7 @@ class Direct(Config):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_integers("k_lanes")
-        if not isinstance(self.sm75, bool | None):
-            raise TypeError(f"sm75 is {self.sm75!r}; it must be True or False")
+        self._check_flags("sm75")
         object.__setattr__(self, "sm75", self.sm75 or None)
 
     @property

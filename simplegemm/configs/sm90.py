@@ -54,9 +54,7 @@ class Sm90(Config):
         self._check_integers("cluster", 2 + has_depth)
         if self.schedule not in (None, *SCHEDULES):
             raise ValueError(f"schedule is {self.schedule!r}; use one of {SCHEDULES}")
-        for name in ("stream_k", "unaligned_loads"):
-            if not isinstance(getattr(self, name), bool | None):
-                raise TypeError(f"{name} is {getattr(self, name)!r}; it must be True or False")
+        self._check_flags("stream_k", "unaligned_loads")
 
     @property
     def kernel_class(self) -> str:
@@ -177,7 +175,7 @@ class Sm90(Config):
         fixed, own = self.fixed, kernels_for(problem)
         launch = {name: fixed[name] for name in self.RUN_TIME_FIELDS if name in fixed}
         matching = [kernel for kernel in own if self._agrees_with(kernel)]
-        is_long = (fusion := problem.fusion) and (fusion.is_gated or fusion.outputs)
+        is_long = (fusion := problem.fusion) and fusion.is_long
         if is_long and not promotes(problem.a.dtype, problem.precision):
             matching = list(filter(_suits_long_epilogue, matching)) or matching
         for kernel in matching or self._nearest_kernels(own):
@@ -283,11 +281,11 @@ class Sm90(Config):
         if problem.gate and self.blk[1] % (step := 32 if self.is_persistent else 16):
             return f"a gated tile needs an N in steps of {step}, and {self.tile} has none"
         if fusion and self.is_persistent and not self.splits_through_workspace:
-            if partition.transposes and (fusion.is_gated or fusion.outputs or fusion.matrices):
+            if partition.transposes and (fusion.is_long or fusion.matrices):
                 return (
                     f"tile {self.tile} computes C.T, which takes no gate, matrix or second result"
                 )
-            if partition.cluster_splits > 1 and (fusion.is_gated or fusion.outputs):
+            if partition.cluster_splits > 1 and fusion.is_long:
                 return f"cluster {self.cluster} splits K, which takes no gate or second result"
         if groups := problem.groups:
             splits = partition.cluster_splits > 1 or (groups.axis == "k" and self.split_k != 1)

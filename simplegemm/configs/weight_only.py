@@ -80,9 +80,7 @@ class WeightOnly(Config):
         super().__post_init__()
         self._check_integers("warps")
         self._check_integers("sliced_k")
-        for name in ("tma", "in_cluster", "stream_k"):
-            if not isinstance(getattr(self, name), bool | None):
-                raise TypeError(f"{name} is {getattr(self, name)!r}; it must be True or False")
+        self._check_flags("tma", "in_cluster", "stream_k")
 
     @property
     def kernel_class(self) -> str:

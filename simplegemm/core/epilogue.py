@@ -62,6 +62,11 @@ class Fusion:
     is_gated: bool
 
     @property
+    def is_long(self) -> bool:
+        """Whether a lane works on two sums, or two results, for each element."""
+        return self.is_gated or bool(self.outputs)
+
+    @property
     def matrices(self) -> list[int]:
         """The places of the arrays that have a value for each element."""
         return [at for at, (_, kind) in enumerate(self.arrays) if kind in ("matrix", "strided")]
@@ -81,6 +86,11 @@ class Terms(NamedTuple):
     @property
     def is_gated(self) -> bool:
         return bool(self.fusion and self.fusion.is_gated)
+
+    @property
+    def is_activated(self) -> bool:
+        """Whether it does more than a few instructions' work on each element."""
+        return self.activation not in (None, "relu") or self.fusion is not None
 
     def result_types(self, c: DType) -> tuple[DType, ...]:
         return (c, *self.fusion.outputs) if self.fusion else (c,)

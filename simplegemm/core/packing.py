@@ -23,7 +23,6 @@ from .dtypes import DType
 LAYOUT_VERSION = 1
 STRIP_ROWS = 16
 K_STEP = 128
-CHUNK_BYTES = 512
 GROUP_SIZES = (32, 64, 128)
 # Stored weights name their format by its place here.
 FORMAT_BITS = {"int4": 4, "int8": 8, "fp8": 8, "mxfp4": 4}

@@ -58,8 +58,10 @@ def gemm(
     be `Quantized`.
     """
     arrays: tuple = (A, B, C, bias, scale_a, scale_b)  # in the order of `roles.ARRAYS`
-    alpha = float(alpha) if type(alpha) is int else check_scalar("alpha", alpha)
-    beta = float(beta) if type(beta) is int else check_scalar("beta", beta)
+    if type(alpha) is not float:
+        alpha = float(alpha) if type(alpha) is int else check_scalar("alpha", alpha)
+    if type(beta) is not float:
+        beta = float(beta) if type(beta) is int else check_scalar("beta", beta)
     program, numbers, weight = None, (), None
     is_plain = gate is gate_bias is scale_gate is groups is epilogue is None
     if not is_plain or epilogue_args is not NO_ARGS or type(B) is Quantized:

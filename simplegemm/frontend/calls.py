@@ -27,9 +27,7 @@ from .overlap import Footprint, check_no_overlap
 from .storage import LARGEST_OFFSET, is_readable
 
 MAX_REMEMBERED_SHAPES = 16384
-MAX_CALLS_PER_SHAPE = (
-    64  # of operands with as many bytes. They are tried in turn, the newest first.
-)
+MAX_CALLS_PER_SHAPE = 64  # of operands with as many bytes. The newest is tried first.
 MIN_SMS = 16  # under any carve-out, so that the largest cluster still fits
 AT_C, AT_WORKSPACE, NO_ADDRESSES = BUFFERS.index("C"), BUFFERS.index(WORKSPACE), [0] * len(BUFFERS)
 
@@ -124,8 +122,8 @@ class Call:
         spans = {at: Footprint.of(each).span for at, each in given.items()}
         self.absent: list[int] = []
         self.has_gradients = any(each.requires_grad for each in given.values())
-        self.c_span = spans.pop(AT_C, 0)
-        self.input_spans = list(spans.items())
+        # For each input, the distances from it to C between which the two may share memory.
+        self.meetings = [(at, -spans.get(AT_C, 0), x) for at, x in spans.items() if at != AT_C]
         self.output = problem.c.dtype
         self.is_exact = self.output == INT32
         shape, program = problem.result_shape, problem.epilogue.program
@@ -162,8 +160,8 @@ class Call:
             c = private_torch.empty_on_gpu(*self.new_c)
             addresses[AT_C] = c.data_ptr()
         else:
-            for buffer, span in self.input_spans:
-                if -self.c_span < addresses[AT_C] - addresses[buffer] < span:
+            for buffer, least, most in self.meetings:
+                if least < addresses[AT_C] - addresses[buffer] < most:
                     check_no_overlap(as_tensors(*tensors))
             private_torch.increment_versions((c,))  # as any in-place operation does
         if numbers:

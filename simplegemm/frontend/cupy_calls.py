@@ -30,7 +30,7 @@ def repeat(arrays: tuple, alpha: complex, beta: complex, options: Hashable) -> A
     if (c := arrays[AT_C]) is None:
         c = cupy.ndarray(shape, dtype)
         addresses[AT_C] = c.data.ptr
-    elif any(-call.c_span < addresses[AT_C] - addresses[x] < span for x, span in call.input_spans):
+    elif any(least < addresses[AT_C] - addresses[x] < most for x, least, most in call.meetings):
         return None  # They may overlap, which the usual path looks into.
     if call.workspace_bytes:
         workspace = private_torch.empty_on_gpu((call.workspace_bytes,), (1,), torch.uint8)

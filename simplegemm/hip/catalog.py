@@ -1,13 +1,12 @@
 """Every library that selection can ask for, so that a cache can be filled ahead of time."""
 
-import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from itertools import product
 
 from ..configs.gfx import family_of
 from ..core.device import Device
 from ..core.problem import Problem
+from ..jit.kernels import in_parallel
 from . import library
 from .instances import Build
 from .planning import make_plan
@@ -32,9 +31,4 @@ def builds(examples: Iterable[Problem], device: Device) -> list[Build]:
 
 def precompile(wanted: Iterable[Build], jobs: int | None = None) -> Iterator[object]:
     """Fill the disk cache in parallel, yielding once for each library."""
-    pool = ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0)))
-    try:
-        for done in as_completed([pool.submit(library.fetch, build, str) for build in wanted]):
-            yield done.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return in_parallel(lambda build: library.fetch(build, str), wanted, jobs)

@@ -12,9 +12,9 @@ import torch
 from cuda.bindings import driver
 
 from ..core.epilogue import Scalar
-from ..kernels.records import BUFFER_BITS, Address, Imaginary, Number, flatten, kinds_of
+from ..kernels.records import BROUGHT, BUFFER_BITS, Address, flatten, kinds_of
 
-FILLED = (Address, Number, Scalar, Imaginary)  # by each call
+FILLED = (*BROUGHT, Scalar)  # by each call
 SLOT_BYTES = 8  # for each parameter. The driver takes the low half of one that has 32 bits.
 
 
@@ -41,16 +41,13 @@ class Parameters:
         self.pointers = (ctypes.c_void_p * len(words))(*starts)
         self.lock = threading.Lock()  # held until the driver has copied the slots
 
-    def fill(self, alpha: complex, beta: complex, brought: Iterator) -> int:
+    def fill(self, alpha: float, beta: float, brought: Iterator) -> int:
         for at, kind, word in self.open:
             if kind is Address:
                 self.slots[at] = next(brought) + (word >> BUFFER_BITS)
-            elif kind is Number:
-                struct.pack_into("d", self.slots, SLOT_BYTES * at, next(brought))
             else:
-                value = Scalar(word).value_in(alpha, beta)
-                part = value.imag if kind is Imaginary else value.real
-                struct.pack_into("d", self.slots, SLOT_BYTES * at, part)
+                value = Scalar(word).value_in(alpha, beta) if kind is Scalar else next(brought)
+                struct.pack_into("d", self.slots, SLOT_BYTES * at, value)
         return ctypes.addressof(self.pointers)
 
 
@@ -62,15 +59,14 @@ class PtxKernel:
         self._by_device: dict[int, tuple[driver.CUcontext, driver.CUfunction]] = {}
         self._load_lock = threading.Lock()
 
-    def __call__(self, *call: Any) -> None:
-        parameters, stream, alpha, beta, imaginary_alpha, imaginary_beta, *brought = call
+    def __call__(
+        self, parameters: Parameters, stream: int, alpha: float, beta: float, *brought: float
+    ) -> None:
         device = torch.cuda.current_device()
         context, function = self._by_device.get(device) or self._load(device)
         grid, block = (parameters.blocks, 1, 1), (self.ptx.threads, 1, 1)
         with parameters.lock:
-            values = parameters.fill(
-                complex(alpha, imaginary_alpha), complex(beta, imaginary_beta), iter(brought)
-            )
+            values = parameters.fill(alpha, beta, iter(brought))
             launch = (function, *grid, *block, self.ptx.shared_bytes, stream, values, 0)
             self._check(self._within(context, driver.cuLaunchKernel, *launch), "launch")
 

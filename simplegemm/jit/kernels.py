@@ -41,9 +41,14 @@ def is_compiled(spec: Spec, target: str) -> bool:
 
 def precompile(specs: Iterable[Spec], target: str, jobs: int | None = None) -> Iterator[Spec]:
     """Fill the disk cache in parallel, yielding each spec when it is there."""
-    threads = ThreadPoolExecutor(jobs or cores())  # Each waits for one compile in a worker.
+    return in_parallel(lambda spec: _fetch(spec, target, Path.exists), specs, jobs)
+
+
+def in_parallel(fetch: Callable[[Any], object], items: Iterable, jobs: int | None) -> Iterator:
+    """Yields each item once it is fetched. Each thread waits for one compile in another process."""
+    threads = ThreadPoolExecutor(jobs or cores())
     try:
-        fetches = {threads.submit(_fetch, spec, target, Path.exists): spec for spec in specs}
+        fetches = {threads.submit(fetch, item): item for item in items}
         for done in as_completed(fetches):
             done.result()
             yield fetches[done]

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import cutlass
-from cutlass import Int32, cute
+from cutlass import Float32, Int32, cute
 
 from ..core.dtypes import BIASES, FP32, INT8, DType
 from ..core.epilogue import ACTIVATIONS, Fusion, apply
@@ -13,6 +14,7 @@ from ..core.roles import ROLES, VECTORS
 from .common import element, numeric, offset, pointer, vector_at
 from .fp8 import convert
 from .operations import activate, operation
+from .parameters import AsStruct
 from .records import EpilogueArguments, Shape, View
 
 
@@ -32,6 +34,9 @@ class EpilogueParams(NamedTuple):
     @property
     def of_gate(self) -> "EpilogueParams":
         return self._replace(arguments=self.arguments._replace(vectors=self.arguments.gate_vectors))
+
+    def for_launch(self) -> "EpilogueParams":
+        return self._replace(arguments=AsStruct(self.arguments))
 
     def of_result(self, place: int) -> "EpilogueParams":
         """With another of the program's results as C."""
@@ -68,29 +73,46 @@ def make_epilogue(
     return EpilogueParams(arguments, c, *map(wide, scalars), fusion and (lambda: fusion))
 
 
+class Loaded(NamedTuple):
+    """A vector's bits. Only `widened` waits for their loads, so a main loop can run before it."""
+
+    bits: cute.Tensor  # in registers of the type that the epilogue computes in
+    dtype: Int32  # as in `records.Vector`, or 0 if they are of that type already
+
+    def widened(self) -> cute.Tensor:
+        wide, values = self.bits.element_type, cute.make_fragment_like(self.bits)
+        values.store(self.bits.load())
+        for i, (code, dtype) in product(range(cute.size(values)), enumerate(BIASES, 1)):
+            if (parts := wide.width // dtype.bits) > 1:
+                term = cute.recast_tensor(self.bits, numeric(dtype))[parts * i].to(Float32)
+                values[i] = wide(cutlass.select_(self.dtype == code, term.to(wide), values[i]))
+        return values
+
+
 @cute.jit
 def load_vector(
     epilogue: EpilogueParams,
     name: cutlass.Constexpr[str],
     places: list[tuple[Int32, Int32]],
     batch: tuple[Int32, Int32],
-) -> cute.Tensor:
-    """A scale or an input at each (row, column). Places past C's edge read the edge."""
+) -> Loaded:
+    """A scale or an input at each (row, column)."""
     (view, given), role = epilogue.arguments.vectors[VECTORS.index(name)], ROLES[name]
-    shape, wide = epilogue.shape, type(epilogue.alpha)
-    values = cute.make_rmem_tensor(len(places), wide)
-    values.fill(role.neutral)
+    wide, load_each = type(epilogue.alpha), epilogue.load_each
+    bits = cute.make_rmem_tensor(len(places), wide)
+    bits.fill(role.neutral)
     if given != 0:
         for code in cutlass.range_constexpr(len(BIASES)):
             dtype = BIASES[code]
             if cutlass.const_expr(dtype is FP32 if role.scales else dtype.bits <= wide.width):
                 if given == code + 1:
-                    for i in cutlass.range_constexpr(len(places)):
-                        row = cutlass.min(places[i][0], shape.rows - 1)
-                        column = cutlass.min(places[i][1], shape.columns - 1)
-                        term = vector_at(element(numeric(dtype), view, row, column, batch), 1)[0]
-                        values[i] = term.to(numeric(dtype.sum_type)).to(wide)
-    return values
+                    words = load_each(_unsigned(dtype.bits), view, places, batch).load()
+                    bits.store(words.to(_unsigned(wide.width)).bitcast(wide))
+    return Loaded(bits, Int32(0 if bool(role.scales) and wide is Float32 else given))
+
+
+def _unsigned(bits: int) -> type[cutlass.Numeric]:
+    return getattr(cutlass, f"Uint{bits}")
 
 
 def finish_values(
@@ -140,7 +162,7 @@ def _load_terms(epilogue: EpilogueParams, places: list, batch: tuple[Int32, Int3
     terms = {}
     for name in VECTORS if type(epilogue.alpha).is_float else ():
         is_shared = ROLES[name].scales == "A"
-        values = load_vector(epilogue, name, places[:1] if is_shared else places, batch)
+        values = load_vector(epilogue, name, places[:1] if is_shared else places, batch).widened()
         terms[name] = values[0] if is_shared else values.load()
     return terms
 

@@ -36,8 +36,9 @@ class Spec(Protocol):
 def epilogue_lengths(fusion: Fusion | None) -> dict[str, int]:
     """Of the tuples in `records.EpilogueArguments`."""
     if fusion is None:
-        return {}
+        return {"vectors": len(VECTORS)}
     return {
+        "vectors": len(VECTORS),
         "gate_vectors": len(VECTORS) * fusion.is_gated,
         "arrays": len(fusion.arrays),
         "numbers": fusion.program.number_count,
@@ -78,7 +79,9 @@ class GemmSpec:
         own = {"gate": int(self.is_gated), "ends": int(bool(self.grouped_axis))}
         own["block_scales"] = sum(self.block_scaled)
         own["prefetches"], own["gathered"] = 2 * self.prefetches, int(self.gathers)
-        return own | epilogue_lengths(self.fusion)
+        if self.terms and not self.terms.vectors:  # each would cost the host time at every launch
+            own["vectors"] = 0
+        return epilogue_lengths(self.fusion) | own
 
     @property
     def kernel_class(self) -> str:
@@ -160,3 +163,7 @@ class WithPointers:
     @property
     def turing(self) -> bool:
         return self.spec.turing
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        return getattr(self.spec, "lengths", {})

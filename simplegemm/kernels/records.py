@@ -11,14 +11,17 @@ from typing import Annotated, Any, NamedTuple, NewType, get_args, get_origin, ge
 
 from ..core.epilogue import Scalar
 from ..core.operand import Operand
-from ..core.roles import BUFFERS, VECTORS
+from ..core.roles import BUFFERS
 
 Wide = NewType("Wide", int)  # arrives as 64 bits; a plain int arrives as 32
 Address = NewType("Address", int)  # an offset above BUFFER_BITS that name the buffer
 Imaginary = NewType("Imaginary", Scalar)  # a plain Scalar arrives as its real part
 Number = NewType("Number", int)  # the place of one of the epilogue's numbers, after the addresses
+BROUGHT = (Address, Number, Imaginary)  # each of these is one more argument of a launch
 BUFFER_BITS = 6
 PREFETCH_BYTES = 64  # what one prefetch instruction brings
+# L2 eviction policies, as the `createpolicy` instruction encodes them.
+EVICT_NORMAL, EVICT_FIRST = Wide(0x1000000000000000), Wide(0x12F0000000000000)
 
 
 def address(buffer: str, offset: int) -> Address:
@@ -191,7 +194,7 @@ class EpilogueArguments(NamedTuple):
     is_plain: int  # C is aligned, and alpha is the only term
     reads_c: int
     activation: int  # 0 for none, or 1 + an index into epilogue.ACTIVATIONS
-    vectors: Annotated[tuple[Vector, ...], len(VECTORS)]
+    vectors: Annotated[tuple[Vector, ...], "vectors"]
     gate_vectors: Annotated[tuple[Vector, ...], "gate_vectors"] = ()
     arrays: Annotated[tuple[View, ...], "arrays"] = ()
     numbers: Annotated[tuple[Number, ...], "numbers"] = ()

@@ -58,11 +58,7 @@ def likely_specs(problem: Problem, device: Device, config: Config | None) -> Ite
 
 def _resized(problem: Problem, m: int, n: int, k: int, layout: str | None = None) -> Problem:
     """With dense A, B and C. Only the shapes of the other operands matter to a kernel's spec."""
-    sizes = {"m": m, "n": n, "k": k}
-    shaped = problem.map(
-        lambda operand, axes: operand._replace(shape=(sizes[axes[0]], sizes[axes[1]])),
-        problem.batch,
-    )
+    shaped = problem.resized(m=m, n=n, k=k)
     majors = layout or problem.layout
     a, b = _dense(shaped.a, majors[0] == "k"), _dense(shaped.b, majors[1] == "k")
     return shaped._replace(a=a, b=b, c=_dense(shaped.c, True))

@@ -9,15 +9,13 @@ from ..core.problem import Problem, ceil_div
 from ..core.rewrite import swap, with_both_weights
 from ..core.roles import BUFFERS, VECTORS, WORKSPACE
 from ..kernels import interface, records
-from ..kernels.records import Shape, View, Wide
+from ..kernels.records import EVICT_FIRST, EVICT_NORMAL, Shape, View, Wide
 from ..selection.grouping import make_grouped_schedule
 from ..selection.prefetching import prefetches
 from ..selection.streaming import evicted_first
 from ..selection.tiling import make_cluster, make_schedule, scheduler_bytes
 from .launch import Context, Launch
 
-# L2 eviction policies, as the `createpolicy` instruction encodes them.
-EVICT_NORMAL, EVICT_FIRST = Wide(0x1000000000000000), Wide(0x12F0000000000000)
 FINISH_MAX_BLOCKS = 2**16
 
 
@@ -61,7 +59,7 @@ def gemm_launch(problem: Problem, aligned_c: Operand, context: Context) -> Launc
         ),
         schedule=schedule,
         cluster=make_cluster(problem, config, schedule),
-        epilogue=epilogue,
+        epilogue=epilogue._replace(vectors=epilogue.vectors[: spec.lengths["vectors"]]),
         a_policy=a_policy,
         b_policy=b_policy,
         c_policy=c_policy,

@@ -9,11 +9,11 @@ from ..core.packing import K_STEP, STRIP_ROWS, Packing
 from ..core.problem import Problem, ceil_div, round_up
 from ..core.rewrite import with_both_weights
 from ..core.roles import WORKSPACE
-from ..kernels.records import Strides, View, Wide, address
+from ..kernels.records import EVICT_FIRST, EVICT_NORMAL, Strides, View, Wide, address
 from ..kernels.weight_only.interface import Weight, WeightOnlyArguments, WeightOnlySpec
 from ..selection.grouping import make_grouped_schedule
 from ..selection.tiling import make_schedule, scheduler_bytes
-from .arguments import EVICT_FIRST, EVICT_NORMAL, epilogue_arguments, group_ends
+from .arguments import epilogue_arguments, group_ends
 from .launch import Context, Launch
 
 

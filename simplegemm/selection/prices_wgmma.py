@@ -104,7 +104,7 @@ def prices(problem: Problem, f: Fields, device: Device) -> dict[str, dict[str, t
     effort = OLD_C ** (terms.reads_c + len(fusion.matrices if fusion else ()))
     effort *= (UNALIGNED_C if terms.unaligned_c else 1) * sum(x.dtype.size for x in problem.results)
     storing = results * np.where(f.through_memory, 4, effort) / STORE_RATE
-    activating = _is_activated(problem) * (1 - f.through_memory) * results / ACTIVATION_RATE
+    activating = terms.is_activated * (1 - f.through_memory) * results / ACTIVATION_RATE
     # In ping-pong the other warpgroup's main loop hides it, and on a shared SM the other block's.
     stops = (1 - f.pingpong) / f.neighbours
     pause = sums / ROUNDING_RATE + storing * (1 - f.defers / (1 + terms.unaligned_c))
@@ -191,13 +191,9 @@ def traits(problem: Problem, f: Fields) -> dict[str, Any]:
         "unaligned C": terms.unaligned_c,
         "reads C": terms.reads_c,
         "has vectors": bool(terms.vectors),
-        "has a long epilogue": bool(fusion and (fusion.is_gated or fusion.outputs)),
+        "has a long epilogue": bool(fusion and fusion.is_long),
         "reads a matrix": bool(fusion and fusion.matrices),
         "block scales": problem.precision == Precision.BLOCKS,
         "has no cluster": sharers * f.in_cluster == 1,
-        "is activated": _is_activated(problem),
+        "is activated": terms.is_activated,
     }
-
-
-def _is_activated(problem: Problem) -> bool:
-    return problem.activation not in (None, "relu") or problem.fusion is not None

@@ -46,10 +46,9 @@ class MachineCode:
         """How often each instruction occurs, by its full name, such as `HMMA.16816.F32`."""
         return Counter(re.findall(r"\*/\s+(?:@!?U?P\d+ )?([A-Z][\w.]*)", self.sass))
 
-    def takes(self, record):
+    def takes(self, record, spec):
         """Whether the PTX's parameters are the record's numbers, as the driver will pass them."""
-        kinds = []
-        records.build(type(record), kinds.append)
+        kinds = records.kinds_of(type(record), spec)
         widths = {int: "u32", records.Wide: "u64", records.Address: "u64"}
         declared = re.findall(r"\.param \.(\w+) \w+_param_\d+", self.ptx)
         assert len(kinds) == len(records.flatten(record, []))

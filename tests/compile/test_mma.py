@@ -65,5 +65,5 @@ def test_every_launch_of_a_turing_plan_assembles_and_takes_what_the_launcher_pas
     for step in steps:
         assert step.spec.turing
         code = machine_code(step.spec, "sm_75")
-        assert code.takes(step.arguments)
+        assert code.takes(step.arguments, step.spec)
         assert code.spilled_bytes == 0

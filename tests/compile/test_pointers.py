@@ -33,4 +33,4 @@ def test_only_a_kernel_with_pointers_loads_them(case):
     for step in following:
         code, plain = (machine_code(each, HOPPER.target) for each in (step.spec, step.spec.spec))
         assert code.count("LDG.E.64") > plain.count("LDG.E.64")
-        assert not step.spec.turing or code.takes(step.arguments)
+        assert not step.spec.turing or code.takes(step.arguments, step.spec)

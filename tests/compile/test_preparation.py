@@ -25,4 +25,4 @@ def test_the_complex_passes_assemble_for_turing_and_take_what_the_launcher_passe
     expand, combine = (step for step in steps if not isinstance(step.spec, GemmSpec))
     for step in (expand, combine):
         assert step.spec.turing and step.spec.real == FP32
-        assert machine_code(step.spec, "sm_75").takes(step.arguments)
+        assert machine_code(step.spec, "sm_75").takes(step.arguments, step.spec)

@@ -55,8 +55,8 @@ def test_a_launch_runs_in_the_primary_context_and_restores_the_callers(
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     (path := tmp_path / "kernel.json").write_bytes(driver.Ptx("", "kernel", 32, 0).encode())
     kernel, parameters = driver.PtxKernel(path), driver.Parameters(Arguments(1))
-    kernel(parameters, 0, 1.0, 0.0, 0.0, 0.0)
+    kernel(parameters, 0, 1.0, 0.0)
     fake.launch_status = CUresult.CUDA_ERROR_INVALID_VALUE
     with pytest.raises(RuntimeError, match="could not launch"):
-        kernel(parameters, 0, 1.0, 0.0, 0.0, 0.0)
+        kernel(parameters, 0, 1.0, 0.0)
     assert fake.used == ["primary"] * 3 and fake.stack == stack

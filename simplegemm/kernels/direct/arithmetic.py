@@ -8,7 +8,7 @@ from cutlass import Int32, cute
 from ..common import element, numeric, vector_at
 from ..direct_interface import ComplexArguments, DirectArguments, DirectSpec
 from ..epilogue import finish_run, finish_values, make_epilogue
-from ..records import ComplexTerm
+from ..passes.complex import scale_pair
 from .patch import Batch
 
 
@@ -53,7 +53,7 @@ class Complex(Real):
     def scaled(self, arguments: Any, sums: cute.Tensor) -> cute.TensorSSA:
         values, alpha = cute.make_fragment_like(sums), arguments.epilogue.terms[0]
         for i in range(0, cute.size(sums), 2):
-            values[i], values[i + 1] = self.times(alpha, sums[i], sums[i + 1])
+            values[i], values[i + 1] = scale_pair(alpha, sums[i], sums[i + 1])
         return values.load()
 
     @cute.jit
@@ -63,20 +63,11 @@ class Complex(Real):
         shape, (c, terms, sign) = arguments.product.shape, arguments.epilogue
         for i in cutlass.range_constexpr(cute.size(sums) // 2):
             if (row < shape.rows) & (column + i < shape.columns):
-                x, y = self.times(terms[0], sums[2 * i], sums[2 * i + 1])
+                x, y = scale_pair(terms[0], sums[2 * i], sums[2 * i + 1])
                 for term in terms[1:]:
                     if term.sign != 0:
                         at = element(self.wide, term.view, row, column + i, batch)
-                        added = self.times(term, vector_at(at, 1)[0], vector_at(at + 1, 1)[0])
+                        added = scale_pair(term, vector_at(at, 1)[0], vector_at(at + 1, 1)[0])
                         x, y = x + added[0], y + added[1]
                 to = element(self.wide, c, row, column + i, batch)
                 vector_at(to, 1)[0], vector_at(to + 1, 1)[0] = x, y * sign.to(self.wide)
-
-    def times(self, term: ComplexTerm, x: Any, y: Any) -> tuple:
-        """A real factor must not turn an infinity into a NaN."""
-        real, imaginary = term.factor.to(self.wide), term.imaginary_factor.to(self.wide)
-        y = y * term.sign.to(self.wide)
-        return tuple(
-            self.wide(cutlass.select_(imaginary == 0, own * real, own * real + other * imaginary))
-            for own, other in ((x, -y), (y, x))
-        )

@@ -72,7 +72,10 @@ class CombineKernel(_Pass):
         if is_inside:
             for term in arguments.terms:
                 if term.sign != 0:
-                    self.add(total, self.load(term.view, rows, column, batch), term)
+                    pairs = self.load(term.view, rows, column, batch)
+                    for i in cutlass.range_constexpr(ROWS):
+                        added = scale_pair(term, pairs[0, i], pairs[1, i])
+                        total[0, i], total[1, i] = total[0, i] + added[0], total[1, i] + added[1]
             for i in cutlass.range_constexpr(ROWS):
                 at = element(self.real, copy.destination, rows[i], column, batch)
                 x, y = total[0, i], total[1, i] * arguments.sign.to(self.real)
@@ -81,13 +84,12 @@ class CombineKernel(_Pass):
                 else:
                     vector_at(at, 1)[0], vector_at(at + 1, 1)[0] = x, y
 
-    @cute.jit
-    def add(self, total: cute.Tensor, pairs: cute.Tensor, term: ComplexTerm) -> None:
-        real, imaginary = term.factor.to(self.real), term.imaginary_factor.to(self.real)
-        for i in cutlass.range_constexpr(ROWS):
-            x, y = pairs[0, i], pairs[1, i] * term.sign.to(self.real)
-            total[0, i] += x * real
-            total[1, i] += y * real
-            if imaginary != 0:  # a real factor must not turn an infinity into a NaN
-                total[0, i] -= y * imaginary
-                total[1, i] += x * imaginary
+
+def scale_pair(term: ComplexTerm, x: cutlass.Numeric, y: cutlass.Numeric) -> tuple:
+    """x + iy times the term's factor. A real factor must not turn an infinity into a NaN."""
+    wide, y = type(x), y * term.sign.to(type(y))
+    real, imaginary = term.factor.to(wide), term.imaginary_factor.to(wide)
+    return tuple(
+        wide(cutlass.select_(imaginary == 0, own * real, own * real + other * imaginary))
+        for own, other in ((x, -y), (y, x))
+    )

@@ -1,12 +1,12 @@
 """To fp8 with a scale for each 128 of K, and from fp8 to fp16 for GPUs that cannot multiply it."""
 
 import cutlass
-from cutlass import Float8E4M3FN, Float16, Float32, Int8, Int16, Int32, cute
+from cutlass import Float8E4M3FN, Float16, Float32, Int8, Int32, cute
 
 from ...core.block_scales import BLOCK, LARGEST_E4M3, SMALLEST_SCALE
-from ...core.dtypes import E4M3
 from ..base import Kernel
 from ..common import divide, element, numeric, vector_at
+from ..fp8 import convert
 from .fp8_interface import ROWS_PER_THREAD, THREADS, WIDTH, QuantizeArguments, WidenArguments
 
 LANES = BLOCK // WIDTH  # that share a block
@@ -76,18 +76,10 @@ class WidenKernel(Kernel):
         first = (block * THREADS + cute.arch.thread_idx()[0]) * WIDTH
         self.wait_for_prior_grid()
         if first < shape.columns:
-            bits = cute.make_rmem_tensor(WIDTH, Int16)
+            codes = cute.make_rmem_tensor(WIDTH, Int8)
             for i in cutlass.range_constexpr(WIDTH):
                 column = cutlass.min(first + i, shape.columns - 1)
-                code = Int32(vector_at(element(Int8, arguments.source, row, column, batch), 1)[0])
-                bits[i] = Int16(_e4m3_bits(code) if self.spec.dtype is E4M3 else code << 8)
-            values = cute.recast_tensor(bits, Float16).load()
-            if cutlass.const_expr(self.spec.dtype is E4M3):
-                values *= Float16(2**8)  # the exponents' biases are 7 and 15
+                codes[i] = vector_at(element(Int8, arguments.source, row, column, batch), 1)[0]
+            values = convert(cute.recast_tensor(codes, numeric(self.spec.dtype)).load(), Float16)
             to = element(Float16, arguments.destination, row, first, batch)
             vector_at(to, WIDTH).store(values)  # its rows are padded
-
-
-def _e4m3_bits(code: Int32) -> Int32:
-    """`code` has its sign in every high bit."""
-    return Int32(cutlass.select_(code & 0x7F == 0x7F, Int32(0x7FFF), code << 7 & 0xBF80))

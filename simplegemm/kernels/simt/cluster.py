@@ -8,7 +8,7 @@ from ...configs.simt import LANES
 from ..common import divide, vector_at
 from ..epilogue import EpilogueParams, finish_run
 from ..records import GemmArguments
-from ..wgmma.cluster_k import add_splits
+from ..wgmma.cluster import add_splits
 from .kernel import SimtKernel
 
 
@@ -43,7 +43,7 @@ class ClusterSimtKernel(SimtKernel):
         for run in cutlass.range(split * vector, rows * columns, splits * vector, unroll=1):
             row, column = divide(run, columns)
             row += corner[0] + (row & -vector) * (LANES[0] - 1)
-            whole = add_splits(own + run * threads, splits)
+            (whole,) = add_splits([vector_at(own + run * threads, vector)], splits)
             finish_run(epilogue, whole, row, corner[1] + column * LANES[1], matrix)
         cute.arch.cluster_arrive_relaxed()  # no block may exit while another reads its sums
         cute.arch.cluster_wait()

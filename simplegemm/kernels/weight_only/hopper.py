@@ -12,6 +12,7 @@ from cutlass import Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ..common import divide
+from ..records import EVICT_NORMAL
 from ..scheduler import HANDS_OVER, Work, count_work, get_work, whole_work
 from ..wgmma import loads as tma
 from ..wgmma import stream_k
@@ -20,7 +21,6 @@ from .interface import WeightOnlyArguments
 from .kernel import WeightOnlyKernel
 from .store import Corner
 
-EVICT_NORMAL = 0x1000000000000000
 PREFETCHED_STEPS = 2  # of the weights, while the kernel before runs. More delay the first loads.
 PRODUCER_REGISTERS, CONSUMER_REGISTERS = 40, 232
 

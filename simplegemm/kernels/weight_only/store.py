@@ -8,7 +8,6 @@ from typing import NamedTuple
 import cutlass
 from cutlass import Float32, Int32, cute
 
-from ...configs.sm90 import MAX_CLUSTER
 from ...configs.weight_only import SUMS_PADDING
 from ...core.packing import STRIP_ROWS
 from ...core.roles import ROLES
@@ -23,7 +22,7 @@ from ..epilogue import (
 )
 from ..fp8 import convert
 from ..interface import FINISH_COLUMNS
-from ..wgmma.cluster_k import load_from_block
+from ..wgmma.cluster import add_splits
 from .interface import WeightOnlyArguments, WeightOnlySpec
 
 
@@ -175,7 +174,9 @@ class Store:
             some = [first + i * runs.step for i in range(count)]
             inside = [Int32(cutlass.select_(run < runs.end, run, first)) for run in some]
             own = [vector for run in inside for vector in self._vectors(sums, run)]
-            _add_from_cluster(own, splits)
+            totals = add_splits(own, splits)
+            for i in cutlass.range_constexpr(len(own)):
+                own[i].store(totals[i].load())
             first += count * runs.step
 
     @cute.jit
@@ -191,18 +192,6 @@ class Store:
 
 
 @cute.jit
-def _add_from_cluster(vectors: list[cute.Tensor], splits: Int32) -> None:
-    terms = cute.make_rmem_tensor((FINISH_COLUMNS, len(vectors), MAX_CLUSTER), Float32)
-    terms.fill(0)
-    for split in cutlass.range_constexpr(MAX_CLUSTER):
-        if split < splits:
-            for i in cutlass.range_constexpr(len(vectors)):
-                load_from_block(vectors[i], split, terms[None, i, split])
-    for i in cutlass.range_constexpr(len(vectors)):
-        vectors[i].store(reduce(add, [terms[None, i, x].load() for x in range(MAX_CLUSTER)]))
-
-
-@cute.jit
 def _store_if(is_inside: cutlass.Boolean, start: cute.Pointer, values: cute.TensorSSA) -> None:
     if is_inside:
         vector_at(start, cute.size(values.shape)).store(values)
@@ -211,13 +200,10 @@ def _store_if(is_inside: cutlass.Boolean, start: cute.Pointer, values: cute.Tens
 @cute.jit
 def _column_terms(epilogue: EpilogueParams, places: list, batch: tuple) -> tuple:
     """B's scales and the biases. A plain product jumps only once."""
-    scales, biases = (
-        cute.make_rmem_tensor(len(places), Float32),
-        cute.make_rmem_tensor(len(places), Float32),
-    )
+    scales, biases = [cute.make_rmem_tensor(len(places), Float32) for _ in range(2)]
     scales.fill(ROLES["scale_b"].neutral)
     biases.fill(ROLES["bias"].neutral)
     if epilogue.arguments.is_plain == 0:
-        scales.store(load_vector(epilogue, "scale_b", places, batch).load())
-        biases.store(load_vector(epilogue, "bias", places, batch).load())
+        scales.store(load_vector(epilogue, "scale_b", places, batch).widened().load())
+        biases.store(load_vector(epilogue, "bias", places, batch).widened().load())
     return scales, biases

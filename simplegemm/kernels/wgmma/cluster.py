@@ -8,6 +8,7 @@ from typing import NamedTuple
 import cutlass
 from cutlass import Boolean, Int32, Uint32, cute
 
+from ...configs.sm90 import MAX_CLUSTER
 from ..common import divide, vector_at, window
 from ..records import Cluster
 
@@ -96,3 +97,27 @@ def add_other_splits(
                 for i in cutlass.range_constexpr(0, length, 4):
                     sums = window(parts[chunk], i, 4)
                     sums.store(sums.load() + vector_at(sent + 32 * i, 4).load())
+
+
+@cute.jit
+def add_splits(vectors: list[cute.Tensor], splits: Int32) -> list[cute.Tensor]:
+    """Each vector of four sums in shared memory, added over the cluster's blocks in their order."""
+    terms = cute.make_rmem_tensor((4, len(vectors), MAX_CLUSTER), vectors[0].element_type)
+    terms.fill(0)
+    for split in cutlass.range_constexpr(MAX_CLUSTER):
+        if split < splits:
+            for i in cutlass.range_constexpr(len(vectors)):
+                _load_from_block(vectors[i], split, terms[None, i, split])
+    for split in cutlass.range_constexpr(1, MAX_CLUSTER):
+        terms[None, None, 0].store(terms[None, None, 0].load() + terms[None, None, split].load())
+    return [terms[None, i, 0] for i in range(len(vectors))]
+
+
+def _load_from_block(vector: cute.Tensor, rank: int, values: cute.Tensor) -> None:
+    loaded = cute.arch.inline_ptx(
+        "ld.shared::cluster.v4.b32 {{$w0}, {$w1}, {$w2}, {$w3}}, [{$r0}];",
+        write_only_types=[values.element_type] * 4,
+        read_only_args=[remote(vector.iterator, rank)],
+    )
+    for i, value in enumerate(loaded):
+        values[i] = value

@@ -4,27 +4,26 @@ Each block leaves its partial sums in its own shared memory. Then each adds up a
 from all of them, in a fixed order, and writes it to C.
 """
 
+from typing import Any
+
 import cutlass
 from cuda.bindings.driver import CUstream
 from cutlass import Int32, cute
 from cutlass.cute.nvgpu import cpasync
 
 from ...configs import Sm90
-from ...configs.sm90 import MAX_CLUSTER, SHARED_MEMORY
+from ...configs.sm90 import SHARED_MEMORY
 from ...core.device import KIB
 from ..base import Kernel
-from ..common import (
-    divide,
-    numeric,
-    pointer,
-    vector_at,
-)
+from ..common import divide, numeric, vector_at
 from ..epilogue import EpilogueParams, finish_run, make_epilogue
 from ..groups import find_tile
 from ..interface import FINISH_COLUMNS, GemmSpec
-from ..records import GemmArguments, Schedule
+from ..parameters import AsStruct
+from ..records import GemmArguments
 from ..scheduler import Position, Work, whole_work
 from . import block_scales
+from .cluster import add_splits
 from .instructions import make_mma, operand_type
 from .loads import (
     TmaOperand,
@@ -72,20 +71,15 @@ class ClusterKKernel(Kernel):
     @cute.jit
     def __call__(self, arguments: GemmArguments, stream: CUstream) -> None:
         spec, schedule = self.spec, arguments.schedule
-        a_shape, b_shape = arguments.operand_shapes
         if cutlass.const_expr(self.config.unaligned_loads):
-            operand_a = UnalignedOperand(
-                pointer(operand_type(spec.a), arguments.a.address), a_shape, arguments.a.strides
-            )
-            operand_b = UnalignedOperand(
-                pointer(operand_type(spec.b), arguments.b.address), b_shape, arguments.b.strides
-            )
-            operands = (operand_a, operand_b)
+            sides = (self.types, (arguments.a, arguments.b), arguments.operand_shapes)
+            operands = tuple(map(UnalignedOperand.of, *sides))
         else:
             operands = make_operands(spec, arguments, self.shared_layouts(), multicasts=False)
-        epilogue = make_epilogue(spec.c, arguments.epilogue, spec.fusion)
+        epilogue = make_epilogue(spec.c, arguments.epilogue, spec.fusion).for_launch()
+        others = AsStruct((schedule, arguments.ends, arguments.block_scales))
         self.launch(
-            self.kernel(operands, epilogue, schedule, arguments.ends, arguments.block_scales),
+            self.kernel(operands, epilogue, others),
             arguments.blocks,
             stream,
             cluster_size=schedule.splits.value,
@@ -98,11 +92,9 @@ class ClusterKKernel(Kernel):
         self,
         operands: tuple[TmaOperand | UnalignedOperand, ...],
         epilogue: EpilogueParams,
-        schedule: Schedule,
-        ends: tuple,
-        scales: tuple,
+        others: Any,
     ) -> None:
-        spec, config = self.spec, self.config
+        spec, config, (schedule, ends, scales) = self.spec, self.config, others
         block = cute.arch.block_idx()[0]
         warp = cute.arch.make_warp_uniform(cute.arch.warp_idx())
         is_producer = warp >= 4 * config.consumers
@@ -178,6 +170,7 @@ class ClusterKKernel(Kernel):
             self.wait_for_prior_grid()
             self.consume(pipeline, stages, partials, work.steps)
 
+        cute.arch.sync_threads()  # racecheck sees no barrier in the next two, without a cluster
         cute.arch.cluster_arrive()
         cute.arch.cluster_wait()
         own = cute.domain_offset((start[0] - tops[0], start[1] - tops[1]), partials)
@@ -227,33 +220,6 @@ class ClusterKKernel(Kernel):
             # A tile that was pulled back holds no sums past C's edge.
             inside = cutlass.min(column, (epilogue.shape.columns - 1 - left) & -FINISH_COLUMNS)
             own = partials.iterator + row * self.pitch + inside
-            sums, gate_sums = add_splits(own, splits), None
-            if cutlass.const_expr(self.spec.is_gated):
-                gate_sums = add_splits(own + self.stored[1], splits)
-            finish_run(epilogue, sums, top + row, left + column, batch, gate_sums)
-
-
-@cute.jit
-def add_splits(start: cute.Pointer, splits: Int32) -> cute.Tensor:
-    own = vector_at(start, FINISH_COLUMNS)
-    terms = cute.make_rmem_tensor((FINISH_COLUMNS, MAX_CLUSTER), own.element_type)
-    terms.fill(0)
-    for split in cutlass.range_constexpr(MAX_CLUSTER):
-        if split < splits:
-            load_from_block(own, split, terms[None, split])
-    sums = terms[None, 0]
-    for split in cutlass.range_constexpr(1, MAX_CLUSTER):
-        sums.store(sums.load() + terms[None, split].load())
-    return sums
-
-
-def load_from_block(vector: cute.Tensor, rank: int, values: cute.Tensor) -> None:
-    """Four sums from the same place in the shared memory of another block of the cluster."""
-    address = Int32(cute.arch.map_dsmem_ptr(vector.iterator, rank).toint())
-    loaded = cute.arch.inline_ptx(
-        "ld.shared::cluster.v4.b32 {{$w0}, {$w1}, {$w2}, {$w3}}, [{$r0}];",
-        write_only_types=[values.element_type] * 4,
-        read_only_args=[address],
-    )
-    for i, value in enumerate(loaded):
-        values[i] = value
+            halves = range(0, self.tile[1], self.stored[1])  # the second is the gate's
+            sums = add_splits([vector_at(own + x, FINISH_COLUMNS) for x in halves], splits)
+            finish_run(epilogue, sums[0], top + row, left + column, batch, sums[-1])

@@ -42,7 +42,7 @@ class FusedStore(ChunkStore):
         fitting = [at for at, each in enumerate(self.fusion.arrays) if each == (spec.c, "matrix")]
         self.preloaded = fitting[0] if fitting and not self.terms.reads_c else None
 
-    def load_vectors(self, epilogue: EpilogueParams, corner: Corner) -> list[cute.Tensor]:
+    def load_vectors(self, epilogue: EpilogueParams, corner: Corner) -> list:
         """Those of the product, then the gate's, and then one place for each array."""
         vectors, places = super().load_vectors(epilogue, corner), self.vector_places(corner)
         vectors += self.load_named(epilogue.of_gate, self.terms.gate_vectors, corner)
@@ -88,7 +88,7 @@ class FusedStore(ChunkStore):
         epilogue: EpilogueParams,
         corner: Corner,
         acc: cute.Tensor,
-        vectors: list[cute.Tensor],
+        vectors: list,
         chunk: int,
         rounded: cute.Tensor,
     ) -> list[cute.Tensor]:

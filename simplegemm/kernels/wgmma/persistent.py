@@ -1,7 +1,7 @@
 """The main Hopper kernel: one block on each SM, looping over tiles."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cutlass
 from cuda.bindings.driver import CUstream
@@ -16,7 +16,8 @@ from ..base import Kernel
 from ..common import aligned_matrices, numeric
 from ..epilogue import make_epilogue
 from ..interface import GemmSpec
-from ..records import Cluster, GemmArguments, Schedule, Shape, View
+from ..parameters import AsStruct
+from ..records import GemmArguments, Shape, View
 from ..scheduler import HANDS_OVER
 from . import block_scales, gather
 from .cluster import Exchange, add_other_splits, find_place, owns
@@ -72,6 +73,9 @@ class PersistentKernel(Kernel):
         self.defers = can_hold and not (self.pingpong or (spec.fusion and spec.fusion.outputs))
         # In ping-pong an old C waits there instead, so that the epilogue does not wait for it.
         self.preloads = can_hold and self.pingpong and spec.terms.reads_c and not spec.fusion
+        # With no branch between two chunks, one is activated while the other is stored. That slows
+        # a plain epilogue, and a gated one.
+        self.overlaps_chunks = spec.terms.is_activated and not (spec.fusion and spec.fusion.is_long)
         # Two consumers take registers from the producer's warpgroup, if they need them.
         needed = registers(spec.c if self.defers or self.preloads else None)
         self.moves_registers = self.consumers == 2 and needed > 96
@@ -99,22 +103,18 @@ class PersistentKernel(Kernel):
         results = zip(spec.terms.result_types(spec.c)[1:], arguments.epilogue.outputs, strict=True)
         stored = [] if cutlass.const_expr(spec.terms.unaligned_c) else list(results)
         others = tuple([self.describe_result(*each, shape)[1:] for each in stored])
-        epilogue = make_epilogue(spec.c, arguments.epilogue, spec.fusion)
+        epilogue = make_epilogue(spec.c, arguments.epilogue, spec.fusion).for_launch()
         c_pointers = pointers.kept(arguments.aligned_c.strides)
         addresses = (arguments.a.address, arguments.b.address)
         pitch = Int32(arguments.a.strides.row * spec.a.size // VECTOR_BYTES)
         sources = [gather.Source(addresses[0], pitch, x, shape.rows) for x in arguments.gathered]
+        rows_and_policies = [(each.rows, each.policy) for each in operands]
+        prefetches = list(zip(addresses, arguments.prefetches, strict=False))
         kernel = self.kernel(
-            arguments.schedule,
-            cluster,
-            tuple([(each.rows, each.policy) for each in operands]),
-            tuple(zip(addresses, arguments.prefetches, strict=False)),
+            AsStruct((arguments.schedule, cluster, rows_and_policies, prefetches)),
             operands,
             Output(store_atom, c_coordinates, mC, epilogue, arguments.c_policy, c_pointers, others),
-            arguments.workspace,
-            arguments.ends,
-            arguments.block_scales,
-            tuple(sources),
+            AsStruct((arguments.workspace, arguments.ends, arguments.block_scales, sources)),
         )
         size = cluster.sharers.value * cluster.splits
         self.launch(kernel, arguments.blocks, stream, cluster_size=size, min_blocks_per_mp=1)
@@ -129,21 +129,13 @@ class PersistentKernel(Kernel):
 
     @cute.kernel
     def kernel(
-        self,
-        schedule: Schedule,
-        cluster: Cluster,
-        rows_and_policies: tuple,
-        prefetches: tuple,
-        operands: tuple[TmaOperand, ...],
-        output: Output,
-        workspace: Int64,
-        ends: tuple,
-        scales: tuple,
-        gathered: tuple,
+        self, for_first_loads: Any, operands: tuple[TmaOperand, ...], output: Output, others: Any
     ) -> None:
         """What the first loads need comes first, and close together: each 64 bytes of parameters
         miss the constant cache once, and the misses follow one another.
         """
+        schedule, cluster, rows_and_policies, prefetches = for_first_loads
+        workspace, ends, scales, gathered = others
         spec, chunks, sharers = self.spec, self.chunks, cluster.sharers.value
         pairs = zip(operands, rows_and_policies, strict=True)
         operands = tuple([x._replace(rows=rows, policy=policy) for x, (rows, policy) in pairs])
@@ -239,13 +231,15 @@ class PersistentKernel(Kernel):
                     complete(loop, self.spec, end)
                     self.share_sums(own, task)
                 for chunk in cutlass.range_constexpr(self.chunks.count):
-                    if (task.helpers != HANDS_OVER) & owns(own.exchange, chunk):
+                    is_own = (task.helpers != HANDS_OVER) & owns(own.exchange, chunk)
+                    if self.overlaps_chunks or is_own:
                         if cutlass.const_expr(not self.preloads):
                             self.chunks.preload(output, at, chunk, parts[chunk])
                         results = self.chunks.convert(
                             output.epilogue, at, loop.acc, vectors, chunk, parts[chunk]
                         )
-                        self.chunks.store(output, own.sC, at, chunk, results)
+                        target = at.unless(~is_own) if self.overlaps_chunks else at
+                        self.chunks.store(output, own.sC, target, chunk, results)
             index, first = index + 1, end
             task = receive(own.queue, index)
 

@@ -11,14 +11,15 @@ from itertools import product
 from typing import NamedTuple
 
 import cutlass
-from cutlass import Float32, Int32, Int64, cute
+from cutlass import Boolean, Float32, Int32, Int64, cute
 from cutlass.cute.nvgpu import cpasync, warp
 
 from ...configs import Sm90
+from ...core.problem import MAX_SIZE
 from ...core.workspace import CACHE_LINE_BYTES
 from .. import pointers
 from ..common import matrix_of, offset, vector_at, window
-from ..epilogue import EpilogueParams, finish_values, load_vector
+from ..epilogue import EpilogueParams, Loaded, finish_values, load_vector
 from ..interface import GemmSpec
 from ..operations import activate
 from ..records import Shape, Strides
@@ -49,6 +50,9 @@ class Corner(NamedTuple):
     first_row: Int32  # what lies above this, or left of the next, belongs to another tile
     first_column: Int32
     end: Int32  # ... and so does what lies from here on along the side that narrows
+
+    def unless(self, is_dropped: Boolean) -> "Corner":
+        return self._replace(first_row=cutlass.select_(is_dropped, Int32(MAX_SIZE), self.first_row))
 
 
 class ChunkStore:
@@ -100,7 +104,7 @@ class ChunkStore:
         places = self.vector_places(corner)
         return [load_vector(epilogue, name, places[each], corner.batch) for name, each in vectors]
 
-    def load_vectors(self, epilogue: EpilogueParams, corner: Corner) -> list[cute.Tensor]:
+    def load_vectors(self, epilogue: EpilogueParams, corner: Corner) -> list:
         """This warp's part of each of `terms.vectors`."""
         return self.load_named(epilogue, self.terms.vectors, corner)
 
@@ -126,7 +130,7 @@ class ChunkStore:
         epilogue: EpilogueParams,
         corner: Corner,
         acc: cute.Tensor,
-        vectors: list[cute.Tensor],
+        vectors: list,
         chunk: int,
         rounded: cute.Tensor,
     ) -> list[cute.Tensor]:
@@ -139,8 +143,8 @@ class ChunkStore:
         rounded.store(values.to(rounded.element_type))
         return [rounded]
 
-    def spread_named(self, vectors: tuple, loaded: Iterator[cute.Tensor], chunk: int) -> dict:
-        return {name: self.spread(next(loaded), chunk, each) for name, each in vectors}
+    def spread_named(self, vectors: tuple, loaded: Iterator[Loaded], chunk: int) -> dict:
+        return {name: self.spread(next(loaded).widened(), chunk, each) for name, each in vectors}
 
     def spread(self, vector: cute.Tensor, chunk: int, one_for_each: str) -> cute.TensorSSA:
         """The vector's value at each of this lane's places in a chunk."""

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import cutlass
 from cutlass import Int32, Int64, cute
 
-from ..common import offset
-from ..records import Shape, Strides
+from ...core.dtypes import DType
+from ..common import numeric, offset, pointer
+from ..records import Shape, Strides, View
 from ..scheduler import Work
 from ..unaligned import OVERREAD_BYTES, gather_vector, load_vector
 from .pipeline import Pipeline, wait_until_empty
@@ -22,6 +23,10 @@ class UnalignedOperand(NamedTuple):
     start: cute.Pointer
     shape: Shape
     strides: Strides
+
+    @classmethod
+    def of(cls, dtype: DType, view: View, shape: Shape) -> "UnalignedOperand":
+        return cls(pointer(numeric(dtype), view.address), shape, view.strides)
 
 
 class Piece(NamedTuple):

@@ -28,8 +28,7 @@ def lower(problem: Problem, context: Context, rest: Rest) -> list[Launch]:
     copies, steps = zip(
         *(_widened(x, problem.batch, context) for x in problem.factors), strict=True
     )
-    widened: dict = dict(zip(("a", "b", "gate"), copies, strict=False))
-    return [*steps, *rest(problem._replace(**widened), context)]
+    return [*steps, *rest(problem.with_factors(list(copies)), context)]
 
 
 def _widened(source: Operand, batch: tuple[int, ...], context: Context) -> tuple[Operand, Launch]:

@@ -57,18 +57,8 @@ def _expand(expansion: Expansion, context: Context) -> Launch:
 
 def combine(problem: Problem, sums: Operand | None, context: Context) -> Launch:
     """The complex epilogue. `sums` is the real product's C, or None if there is no product."""
-    c, epilogue = real_parts(problem.c), problem.epilogue
+    c = real_parts(problem.c)
     pairs = sums and sums._replace(shape=c.shape, strides=(sums.strides[0], 2))
-
-    def term(operand: Operand | None, factor: Scalar) -> ComplexTerm:
-        view = View.of(operand or c)
-        return ComplexTerm(view, sign(operand) if operand else 0, factor, Imaginary(factor))
-
-    terms = (
-        term(pairs, epilogue.alpha),
-        term(c if problem.reads_c else None, epilogue.beta),
-        term(epilogue.bias and real_parts(epilogue.bias), Scalar.ONE),
-    )
     copy = tiled(c, c, problem.batch, 1, interface.COPY_ROWS_PER_THREAD)
     copy = copy._replace(is_aligned=c.alignment >= problem.c.dtype.size)
     only_scales = sums is not None and sums.buffer == c.buffer and not problem.is_fused
@@ -76,6 +66,16 @@ def combine(problem: Problem, sums: Operand | None, context: Context) -> Launch:
         "multiply C by alpha, unless that is 1" if only_scales else "the complex epilogue",
         interface.CombineSpec(c.dtype, context.config.turing),
         context.device.target,
-        records.CombineArguments(copy, terms, sign(c), copy.blocks),
+        records.CombineArguments(copy, terms_of(problem, pairs), sign(c), copy.blocks),
         only_scales,
+    )
+
+
+def terms_of(problem: Problem, product: Operand | None) -> tuple[ComplexTerm, ...]:
+    """The product, given as real pairs, and then the old C and the bias."""
+    c, own = real_parts(problem.c), problem.epilogue
+    operands = (product, c if problem.reads_c else None, own.bias and real_parts(own.bias))
+    return tuple(
+        ComplexTerm(View.of(each or c), sign(each) if each else 0, factor, Imaginary(factor))
+        for each, factor in zip(operands, (own.alpha, own.beta, Scalar.ONE), strict=True)
     )

@@ -4,18 +4,17 @@ from ...configs import Config
 from ...configs.direct import Direct, has_vectors, oriented
 from ...core.complex import real_parts, sign
 from ...core.device import Device
-from ...core.epilogue import Scalar
 from ...core.operand import Operand
 from ...core.problem import Problem, ceil_div
 from ...kernels import direct_interface as interface
 from ...kernels.direct.arrangement import Arrangement, arrange
 from ...kernels.direct.staging import Tiling, is_plain, staging_of, tile_up
 from ...kernels.direct_interface import DirectSpec
-from ...kernels.records import ComplexTerm, Divisor, Imaginary, Shape, View
+from ...kernels.records import EVICT_FIRST, EVICT_NORMAL, Divisor, Shape, View
 from ...selection import streaming_direct
 from .. import arguments
-from ..arguments import EVICT_FIRST, EVICT_NORMAL
 from ..launch import Context, Launch, Rest
+from .complex import terms_of
 
 SUMS_PER_LANE = 8
 
@@ -129,16 +128,7 @@ def _view(operand: Operand) -> View:
 
 
 def _complex_epilogue(problem: Problem) -> interface.ComplexEpilogue:
-    c, epilogue = problem.c, problem.epilogue
-
-    def term(operand: Operand | None, factor: Scalar) -> ComplexTerm:
-        signed = sign(operand) if operand else 0
-        return ComplexTerm(_view(operand or c), signed, factor, Imaginary(factor))
-
+    c = real_parts(problem.c)
     # a * conj(b) is conj(conj(a) * b), so the sums are conjugated if B is.
-    terms = (
-        term(c._replace(conjugated=problem.b.conjugated), epilogue.alpha),
-        term(c if problem.reads_c else None, epilogue.beta),
-        term(epilogue.bias, Scalar.ONE),
-    )
-    return interface.ComplexEpilogue(_view(c), terms, sign(c))
+    terms = terms_of(problem, c._replace(conjugated=problem.b.conjugated))
+    return interface.ComplexEpilogue(View.of(c), terms, sign(c))

@@ -34,6 +34,10 @@ def random(
     return empty.normal_(generator=generator).to(dtype.torch)
 
 
+def in_major(new: partial, shape: tuple[int, ...], dtype: DType, major: str) -> Tensor:
+    return new(shape, dtype) if major == "k" else new((*shape[:-2], *shape[:-3:-1]), dtype).mT
+
+
 def random_scale(
     shape: tuple[int, ...], dtype: DType, device: str, generator: torch.Generator | None = None
 ) -> Tensor:
@@ -128,21 +132,17 @@ class Case:
         """Random data, the same for every run."""
         generator = None if device == "meta" else torch.Generator(device).manual_seed(0)
         batch = (self.batch,) * (self.batch > 1)
-
-        def operand(rows: int, dtype: DType, major: str) -> Tensor:
-            if major == "k":
-                return random((*batch, rows, self.k), dtype, device, generator)
-            return random((*batch, self.k, rows), dtype, device, generator).mT
+        new = partial(random, device=device, generator=generator)
 
         def scale(rows: int) -> Tensor | None:
             shape = (*batch, rows, 1) if self.scales == "row" else ()
             return random_scale(shape, self.dtype, device, generator) if self.scales else None
 
         return Operands(
-            operand(self.m, self.dtype, self.layout[0]),
-            operand(self.n, self.b_dtype or self.dtype, self.layout[1]),
-            random((*batch, self.m, self.n), self.output, device, generator),
-            random((self.n,), self.output, device, generator) if self.bias else None,
+            in_major(new, (*batch, self.m, self.k), self.dtype, self.layout[0]),
+            in_major(new, (*batch, self.n, self.k), self.b_dtype or self.dtype, self.layout[1]),
+            new((*batch, self.m, self.n), self.output),
+            new((self.n,), self.output) if self.bias else None,
             scale(self.m),
             scale(self.n),
         )

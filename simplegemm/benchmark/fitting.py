@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from .. import selection
 from ..configs import Config, parse
@@ -43,6 +44,7 @@ METHOD_WEIGHTS = (3 / 4, 1 / 4)  # flushed and rotating, of which a short burst 
 MIN_CASES = 40
 NOISY_MICROSECONDS = 30  # shorter timings are mostly noise among close rivals, and count for less
 BLUR = 0.02  # estimates this close are taken to be picked about equally often
+ABSENT = 99.0  # the logarithm of the time of a place that no candidate fills
 RESTRAINT = 2e-5  # against each weight, so that a price stays rough where the timings say little
 
 
@@ -154,11 +156,12 @@ def fit(samples: Sequence[Sample], rounds: int = ROUNDS) -> Correction:
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, [3e-2, 3e-3], total_steps=rounds)
     for _ in range(rounds):
         chosen = dice.choices(tables, trust, k=CASES_PER_ROUND)
-        traits, rough, measured = (torch.cat(each) for each in zip(*chosen, strict=True))
-        cases = torch.repeat_interleave(torch.tensor([len(each[2]) for each in chosen]))
+        traits, rough, _ = (torch.cat(each) for each in zip(*chosen, strict=True))
+        measured = pad_sequence([each[2] for each in chosen], True, ABSENT)
         with torch.enable_grad():
             times = rough * torch.exp(constants + (traits - mean) / spread @ slopes)
-            loss = _loss(total(units @ times.T).log(), measured, cases)
+            expected = measured.masked_scatter(measured < ABSENT, total(units @ times.T).log())
+            loss = loss_of(expected, measured, rivalry=0.5, of_level=0.3)
             optimizer.zero_grad()
             (loss + RESTRAINT * (slopes.abs().sum() + constants.square().sum())).backward()
         optimizer.step()
@@ -181,23 +184,17 @@ def _table(sample: Sample) -> tuple[Tensor, ...]:
     return tuple(torch.tensor(each, dtype=torch.float32) for each in parts)
 
 
-def _loss(expected: Tensor, measured: Tensor, cases: Tensor) -> Tensor:
-    """Ranking the fast candidates matters most, and the level of all the times least."""
+def loss_of(expected: Tensor, measured: Tensor, rivalry: float, of_level: float) -> Tensor:
+    """Both are (case, candidate). Ranking the fast ones matters most, and the level least.
 
-    def over_case(values: Tensor, how: str = "sum") -> Tensor:
-        start = torch.zeros(CASES_PER_ROUND)
-        return start.scatter_reduce(0, cases, values, how, include_self=False)[cases]
-
-    def shares(logarithms: Tensor, scale: float) -> Tensor:
-        """Of each case's 1. The fastest have the most."""
-        parts = torch.exp((over_case(logarithms.detach(), "amin") - logarithms) / scale)
-        return parts / over_case(parts)
-
-    weights, errors = shares(measured, 0.5), expected - measured
-    level = over_case(weights * errors)
-    ranking = weights * (torch.hypot(errors - level, torch.tensor(BLUR)) + 0.3 * level.abs())
-    picking = shares(expected, BLUR) * (measured - over_case(measured, "amin"))
-    return (ranking + 0.3 * picking).sum() / CASES_PER_ROUND
+    A candidate that is slower by `rivalry` counts for about a third.
+    """
+    expected = expected.masked_fill(measured == ABSENT, ABSENT)
+    weights, errors = torch.softmax(-measured / rivalry, 1), expected - measured
+    level = (weights * errors).sum(1, keepdim=True)
+    ranking = weights * (torch.hypot(errors - level, torch.tensor(BLUR)) + of_level * level.abs())
+    picking = torch.softmax(-expected / BLUR, 1) * (measured - measured.amin(1, keepdim=True))
+    return (ranking + 0.3 * picking).sum(1).mean()
 
 
 def mean_loss(samples: Sequence[Sample], correction: Correction | None) -> float:

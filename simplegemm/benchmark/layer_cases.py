@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..core.dtypes import BF16, FP8, FP16, FP32, DType
 from ..core.packing import FORMAT_BITS
@@ -17,7 +16,7 @@ from ..frontend.arrays import as_tensors
 from ..frontend.operands import Options
 from ..quantized import quantize
 from . import layer_check, layer_peers
-from .cases import Case, random, random_scale
+from .cases import Case, in_major, random, random_scale
 from .check import Error, poison
 from .layer_check import BLOCK
 from .layer_operands import LayerOperands
@@ -107,13 +106,10 @@ class LayerCase(Case):
         new = partial(random, device=device, generator=generator)
         new_scale = partial(random_scale, dtype=self.dtype, device=device, generator=generator)
         experts, rows = (self.groups,) * bool(self.groups), self.n * (1 + self.gate)
-
-        def matrix(shape: tuple[int, ...], dtype: Any, major: str) -> Tensor:
-            flipped = (*shape[:-2], shape[-1], shape[-2])
-            return new(shape, dtype) if major == "k" else new(flipped, dtype).mT
-
-        a = matrix((self.m, self.k), self.dtype, self.layout[0])
-        weights = matrix((*experts, rows, self.k), self.b_dtype or self.dtype, self.layout[1])
+        a = in_major(new, (self.m, self.k), self.dtype, self.layout[0])
+        weights = in_major(
+            new, (*experts, rows, self.k), self.b_dtype or self.dtype, self.layout[1]
+        )
         if self.dtype.size > 1:  # as in a model, and so that a gated product fits fp16
             weights.mul_(self.k**-0.5)
         form: dict = {"group_size": self.group_size} if self.group_size else {}
@@ -182,5 +178,7 @@ def _problem_of(case: LayerCase) -> Problem:
     arrays = tuple(map(given.get, ARRAYS[: ARRAYS.index("groups") + 1]))
     function = given["epilogue"], given["epilogue_args"]
     arrays, _, activation, program, weight = api._fuse(arrays, case.activation, *function)
-    options = Options(True, False, activation, None, case.precision, None, False, program, weight)
+    options = Options(
+        activation=activation, precision=case.precision, program=program, weight=weight
+    )
     return (packed if weight else fused).describe(as_tensors(*arrays), options)

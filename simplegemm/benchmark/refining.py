@@ -12,15 +12,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..selection.calibration import Correction
 from ..selection.refinement import Refinement, as_table
-from .fitting import BLUR, CASES_PER_ROUND, Sample, one_thread
+from .fitting import ABSENT, CASES_PER_ROUND, Sample, loss_of, one_thread
 
 WIDTHS = (80, 40)  # of the hidden layers
 EPOCHS = 50  # With more, it learns the noise in the timings.
 RATE, DECAY = 6e-3, 0.05
 LEAST_SPREAD = 0.1  # of an input, so that one that hardly varies gets no large weights
 GAIN = 0.1  # on the output, so that the first guesses leave the estimates nearly as they are
-RIVALRY = 0.15  # a candidate that is slower by this much counts for about a third
-ABSENT = 99.0  # the logarithm of the time of a place that no candidate fills
 
 
 @one_thread()
@@ -80,18 +78,10 @@ def _train(
         for layer in layers:
             sums = linear(sums if layer is layers[0] else sums.relu(), layer[:, :-1], layer[:, -1])
         optimizer.zero_grad()
-        _loss(estimated[cases] + GAIN * sums[..., 0], measured[cases]).backward()
+        expected = estimated[cases] + GAIN * sums[..., 0]
+        loss_of(expected, measured[cases], rivalry=0.15, of_level=0.1).backward()
         optimizer.step()
         schedule.step()
-
-
-def _loss(expected: Tensor, measured: Tensor) -> Tensor:
-    expected = expected.masked_fill(measured == ABSENT, ABSENT)
-    weights, errors = torch.softmax(-measured / RIVALRY, 1), expected - measured
-    level = (weights * errors).sum(1, keepdim=True)
-    ranking = weights * (torch.hypot(errors - level, torch.tensor(BLUR)) + 0.1 * level.abs())
-    picking = torch.softmax(-expected / BLUR, 1) * (measured - measured.amin(1, keepdim=True))
-    return (ranking + 0.3 * picking).sum(1).mean()
 
 
 def _rounded(values: Tensor) -> list:

@@ -20,6 +20,7 @@ from ..jit import cache
 from ..kernels.interface import Spec
 from ..nvidia import catalog, make_plan
 from ..nvidia.catalog import Epilogue
+from ..nvidia.launch import specs_of
 from . import sampled
 from .options import (
     BDTypeName,
@@ -36,7 +37,7 @@ from .options import (
     names_in,
 )
 from .output import check_folder, track
-from .prepare import compile_specs, specs_of
+from .prepare import compile_specs
 
 
 def precompile(

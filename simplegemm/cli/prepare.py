@@ -13,7 +13,7 @@ from ..core.dtypes import INT8
 from ..core.plans import Plan
 from ..jit import kernels
 from ..kernels.interface import Spec
-from ..nvidia.launch import Launch
+from ..nvidia.launch import specs_of
 from .output import track
 
 
@@ -49,11 +49,6 @@ def skip_if_refused(row: Row) -> Row:
     except (TypeError, ValueError, MemoryError) as reason:
         return replace(row, case=None, skipped=str(reason))
     return row
-
-
-def specs_of(plans: Iterable[Plan]) -> list[Spec]:
-    """Other back ends build their kernels on first use."""
-    return [step.spec for plan in plans for step in plan.steps if isinstance(step, Launch)]
 
 
 def compile_plans(plans: Iterable[Plan], target: str) -> None:

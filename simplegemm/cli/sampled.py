@@ -11,9 +11,9 @@ from ..core.device import Device
 from ..kernels.interface import Spec
 from ..nvidia import make_plan
 from ..nvidia.catalog import Epilogue
+from ..nvidia.launch import specs_of
 from ..nvidia.planner import normalize, simplified
 from ..selection import direct
-from .prepare import specs_of
 
 LAYER_ROWS = (1, 8, 16, 32, 64, 128, 512, 4096, 32768)
 LAYER_SIZES = ((1024, 1024), (1024, 8192), (16384, 4096))  # N and K

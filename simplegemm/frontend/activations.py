@@ -1,25 +1,19 @@
 """`quantize_activations`: A and `scale_a` for a product with block scales."""
 
-from functools import lru_cache
-
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..core import private_torch
 from ..core.block_scales import BLOCK, LARGEST_E4M3, SMALLEST_SCALE
 from ..core.device import SHARED_MEMORY, describe
-from ..core.operand import VECTOR_BYTES, Operand
-from ..core.plans import Launcher
+from ..core.operand import VECTOR_BYTES
 from ..core.problem import MAX_SIZE, ceil_div, round_up
-from ..core.roles import BUFFERS
 from ..nvidia import quantize
 from ..quantized.weights import FLOATS
+from .calls import launch_pass
 from .operands import describe_operand
 from .schema import library
 from .storage import check_storage
-
-ROLES = ("A", "C", "scale_a")  # that the input and the two results take in the launch
 
 library.define("quantize_activations(Tensor x) -> (Tensor, Tensor)")
 
@@ -56,27 +50,14 @@ def _run(x: Tensor) -> tuple[Tensor, Tensor]:
         return codes, scales
     capability = describe(x.get_device()).capability if x.is_cuda else (0, 0)
     if capability >= (8, 9) and capability in SHARED_MEMORY:  # the others cannot convert to fp8
-        _launch(x.resolve_neg(), codes, scales)
+        tensors, shape = (x.resolve_neg(), codes, scales), (x.shape[0], x.shape[1])
+        operands = (describe_operand(*each, shape, ()) for each in zip("ABC", tensors, strict=True))
+        launch_pass(quantize.launch, tuple(operands), *tensors)
     else:
         blocks = pad(x.float(), (0, -x.shape[1] % BLOCK)).unflatten(1, (-1, BLOCK))
         scales.copy_((blocks.abs().amax(-1) * (1 / LARGEST_E4M3)).clamp(min=SMALLEST_SCALE))
         codes.copy_((blocks / scales[..., None]).flatten(1)[:, : x.shape[1]])
     return codes, scales
-
-
-def _launch(*tensors: Tensor) -> None:
-    addresses, index, shape = [0] * len(BUFFERS), tensors[0].get_device(), tensors[0].shape
-    operands = []
-    for name, tensor in zip(ROLES, tensors, strict=True):
-        addresses[BUFFERS.index(name)] = tensor.data_ptr()
-        operands.append(describe_operand(name, tensor, (shape[0], shape[1]), ()))
-    with torch.cuda.device(index):
-        _bind(index, *operands)(addresses, 1.0, 0.0, private_torch.current_stream(index))
-
-
-@lru_cache(maxsize=4096)
-def _bind(index: int, source: Operand, codes: Operand, scales: Operand) -> Launcher:
-    return quantize.launch(source, codes, scales, describe(index)).bind()
 
 
 library.impl("quantize_activations", _run, "CompositeExplicitAutograd")

@@ -16,7 +16,7 @@ from ..core import private_torch
 from ..core.device import describe
 from ..core.dtypes import INT32
 from ..core.operand import VECTOR_BYTES
-from ..core.plans import Launcher, Plan
+from ..core.plans import Launcher, Plan, Step
 from ..core.private_torch import guard
 from ..core.problem import Problem
 from ..core.roles import ARRAYS, BUFFERS, WORKSPACE
@@ -111,6 +111,18 @@ def _bind(
     warn_if_unmeasured(device)
     nvidia.compile_ahead(made, device, config)
     return made, made.bind()
+
+
+def launch_pass(make: Callable[..., Step], facts: tuple, *tensors: Tensor) -> None:
+    """`make(*facts, device)` is a launch that is no product. The tensors are its first buffers."""
+    index, addresses = tensors[0].get_device(), [each.data_ptr() for each in tensors]
+    with torch.cuda.device(index):
+        _bind_pass(index, make, facts)(addresses, 1.0, 0.0, private_torch.current_stream(index))
+
+
+@lru_cache(maxsize=4096)
+def _bind_pass(index: int, make: Callable[..., Step], facts: tuple) -> Launcher:
+    return make(*facts, describe(index)).bind()
 
 
 class Call:

@@ -23,13 +23,13 @@ from .storage import check_storage
 class Options(NamedTuple):
     """What decides a call's plan, besides its arrays. The values are not yet checked."""
 
-    reads_product: bool
-    reads_c: bool
-    activation: Any
-    out_dtype: Any
-    precision: Any
-    config: Any
-    batch_invariant: Any
+    reads_product: bool = True
+    reads_c: bool = False
+    activation: Any = None
+    out_dtype: Any = None
+    precision: Any = None
+    config: Any = None
+    batch_invariant: Any = False
     program: str | None = None  # which holds the activation, if there is one
     weight: tuple[int, ...] | None = None  # of a Quantized B, as `packed.spread` gives it
 

@@ -22,7 +22,7 @@ def spread(arrays: tuple) -> tuple[tuple, tuple[int, ...]]:
     """With each weight's codes in its place, and (format, group size, N, K)."""
     given = [*arrays, *[None] * (AT_PACKED - len(arrays))]
     b, gate = given[1], given[AT_GATE]
-    if not isinstance(b, Quantized) or not (gate is None or _are_alike(b, gate)):
+    if not isinstance(b, Quantized) or not (gate is None or are_alike(b, gate)):
         raise TypeError(
             f"B is {_kind(b)} and gate is {_kind(gate)}; if one is a Quantized, "
             "both must be, with one shape, format and group size"
@@ -35,7 +35,7 @@ def spread(arrays: tuple) -> tuple[tuple, tuple[int, ...]]:
     return tuple(given), (FORMATS.index(b.format), b.group_size or 0, b.shape[-2], b.shape[-1])
 
 
-def _are_alike(b: Quantized, gate: Any) -> bool:
+def are_alike(b: Quantized, gate: Any) -> bool:
     if not isinstance(gate, Quantized) or (gate.zeros is None) != (b.zeros is None):
         return False
     own = (b.shape, b.format, b.group_size, b.scales.dtype)

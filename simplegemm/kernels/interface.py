@@ -13,6 +13,7 @@ GATHERED_STEP_BYTES = 128  # of K, in a tile whose rows are gathered
 STREAM_K_FLAG_BYTES = 2**15
 COPY_THREADS = 256
 COPY_ROWS_PER_THREAD = 4
+ROWS_THREADS, ROWS_WIDTH = 128, 8  # of a block, and the columns that each copies
 HALVES_GROUP = 16  # fp16x3: so many high halves, then their residuals, and so on along K
 HALVES_VECTOR = 4
 FINISH_THREADS = 128
@@ -110,6 +111,18 @@ class RepackSpec:
     @property
     def rows_per_thread(self) -> int:
         return 16 // self.element_size if self.transposes else COPY_ROWS_PER_THREAD
+
+
+@dataclass(frozen=True)
+class RowsSpec:
+    dtype: DType  # fp8, or fp16 for the bits of either 16-bit type
+    is_permuted: bool
+    turing: bool = False
+    kernel_class = "passes.rows.RowsKernel"
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        return {"permutation": self.is_permuted}
 
 
 @dataclass(frozen=True)

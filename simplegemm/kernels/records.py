@@ -264,6 +264,15 @@ class RepackArguments(NamedTuple):
     blocks: int
 
 
+class RowsArguments(NamedTuple):
+    shape: Shape
+    source: View
+    destination: View
+    permutation: Annotated[tuple[Address, ...], "permutation"]
+    across: Divisor  # blocks
+    blocks: int
+
+
 class HalvesArguments(NamedTuple):
     shape: Shape  # rows x K
     source: View

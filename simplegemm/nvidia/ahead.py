@@ -17,7 +17,7 @@ from ..core.plans import Plan
 from ..core.problem import Problem, round_up
 from ..jit import ahead
 from ..kernels.interface import Spec
-from .launch import Launch
+from .launch import specs_of
 from .planner import make_plan, simplified
 
 # The row counts that a server meets, from a single token to a long prompt.
@@ -29,7 +29,7 @@ MIN_TRAINING_ROWS = 128
 
 def compile_ahead(plan: Plan, device: Device, config: Config | None) -> None:
     """Returns at once, and does nothing if the plan's kernels are all compiled."""
-    if specs := _specs(plan):
+    if specs := specs_of([plan]):
         predict = partial(likely_specs, plan.problem, device, config)
         ahead.compile_ahead(specs, predict, device.target)
 
@@ -73,9 +73,5 @@ def _by_frequency(problems: Iterable[Problem], device: Device, config: Config | 
     counts: Counter[Spec] = Counter()
     for problem in problems:
         with suppress(ValueError):  # The caller's config may not run every shape.
-            counts.update(_specs(make_plan(problem, device, config)))
+            counts.update(specs_of([make_plan(problem, device, config)]))
     return [spec for spec, _ in counts.most_common()]
-
-
-def _specs(plan: Plan) -> list[Spec]:
-    return [step.spec for step in plan.steps if isinstance(step, Launch)]

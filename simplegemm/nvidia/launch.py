@@ -1,7 +1,7 @@
 """One launch of a compiled kernel."""
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from operator import itemgetter
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..configs import Config
 from ..core.device import Device
 from ..core.epilogue import Scalar
-from ..core.plans import Launcher
+from ..core.plans import Launcher, Plan
 from ..core.problem import Problem
 from ..core.workspace import Workspace
 from ..jit import kernels
@@ -68,6 +68,11 @@ def _open_places(record: type, spec: Spec) -> list[tuple[int, int]]:
     """
     kinds = enumerate(kinds_of(record, spec))
     return [(at, -len(Scalar) * (kind is Imaginary)) for at, kind in kinds if kind in BROUGHT]
+
+
+def specs_of(plans: Iterable[Plan]) -> list[Spec]:
+    """Other back ends build their kernels on first use."""
+    return [step.spec for plan in plans for step in plan.steps if isinstance(step, Launch)]
 
 
 Rest = Callable[[Problem, Context], list[Launch]]  # the lowerings after this one

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..core.packing import GROUP_SIZES
 from ..core.problem import ceil_div
 
-FLOATS = (torch.float16, torch.bfloat16, torch.float32)
+FLOATS = (torch.float16, torch.bfloat16, torch.float32)  # saved weights name one by its place here
 INTEGER_FORMATS = {4: "int4", 8: "int8"}
 
 

@@ -11,8 +11,8 @@ from ..core.dtypes import BY_TORCH, UINT8
 from ..core.packing import FORMAT_BITS, GROUP_SIZES, LAYOUT_VERSION, SYMMETRIC_SCALE_LIMIT, Packing
 from ..core.problem import MAX_SIZE, ceil_div
 from . import awq, compressed_tensors, fp8, gptq, layout, mxfp4
+from .reading import FLOATS
 
-FLOATS = (torch.float16, torch.bfloat16, torch.float32)  # stored as a place in this list
 TENSORS = ("codes", "scales", "zeros", "permutation")
 
 

@@ -100,7 +100,7 @@ def in_waves(
     outputs = problem.batch_count * problem.m * problem.n
     inputs = problem.batch_count * (problem.m + problem.n) * problem.k
     traffic = inputs * size + outputs * problem.c.dtype.size
-    cycles = _overlapped(cycles, traffic / (device.sms * rates.memory_bytes))
+    cycles = overlapped(cycles, traffic / (device.sms * rates.memory_bytes))
     if splits == 1:
         return LAUNCH_MICROSECONDS + cycles / rates.megahertz
     # The partial sums are written, and read again by a second launch.
@@ -108,7 +108,7 @@ def in_waves(
     return 2 * LAUNCH_MICROSECONDS + cycles / rates.megahertz
 
 
-def _overlapped(*times: float) -> float:
+def overlapped(*times: float) -> float:
     """Units overlap well but not fully: a norm is a maximum that feels the runners-up."""
     return sum(time**4 for time in times) ** (1 / 4)
 
@@ -124,6 +124,6 @@ def _wave_cycles(
     sharing = blocks * (fragment_bytes + config.stage_bytes(atom)) / SHARED_BYTES_PER_CYCLE
     loading = blocks * (min(m, problem.m) + min(n, problem.n)) * k * size / L2_HIT_BYTES_PER_CYCLE
     waiting = QUEUED_LATENCY_CYCLES / ((config.stages or 2) - 1)
-    step = _overlapped(multiplying, sharing, loading, waiting) + blocks * BARRIER_CYCLES
+    step = overlapped(multiplying, sharing, loading, waiting) + blocks * BARRIER_CYCLES
     storing = CYCLES_PER_STORED_ROW * config.warp_tile[0] * config.warp_tile[1] / 32
     return steps * step + 2 * QUEUED_LATENCY_CYCLES + storing

@@ -6,7 +6,7 @@ from ..configs.simt import Simt
 from ..core.device import Device
 from ..core.dtypes import FP64
 from ..core.problem import VECTOR_BYTES, Problem
-from .cost_mma import LATENCY_CYCLES, in_waves, rates_of
+from .cost_mma import LATENCY_CYCLES, in_waves, overlapped, rates_of
 
 SCHEDULERS = 4  # in an SM; each issues one instruction of one warp in a cycle
 LOOP_INSTRUCTIONS = 12  # for each step: the barrier, counters and addresses
@@ -39,5 +39,5 @@ def _wave_cycles(problem: Problem, config: Simt, device: Device, blocks: int, st
     issuing = max(warps / SCHEDULERS, 1) * (k * rows * columns * 32 * SCHEDULERS / cores + others)
     sharing = warps * (CYCLES_PER_FRAGMENT_LOAD * fragment_loads + COPY_INSTRUCTIONS * copies)
     loading = blocks * (min(m, problem.m) + min(n, problem.n)) * k * size / rates.l2_bytes
-    step = sum(part**4 for part in (issuing, sharing, loading, LATENCY_CYCLES)) ** (1 / 4)
+    step = overlapped(issuing, sharing, loading, LATENCY_CYCLES)
     return steps * step + 2 * LATENCY_CYCLES + CYCLES_PER_STORED_RUN * rows * columns / vector

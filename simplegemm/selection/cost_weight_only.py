@@ -6,7 +6,7 @@ from ..configs.weight_only import WeightOnly, count_weights
 from ..core.device import Device
 from ..core.packing import K_STEP, STRIP_ROWS
 from ..core.problem import Problem, ceil_div
-from .cost_mma import TENSOR_CORES, rates_of
+from .cost_mma import TENSOR_CORES, overlapped, rates_of
 from .tiling import MAX_SHARERS
 
 WGMMA_MULTIPLY_ADDS = 2048  # of an SM, in a cycle
@@ -45,10 +45,10 @@ def estimate(problem: Problem, config: WeightOnly, device: Device) -> float:
     streamed *= problem.batch_count if any(problem.b.batch_strides) else 1
     loading = min(blocks, device.sms * resident) * min(config.all_stages, steps)
     in_flight = loading * config.blk[1] * K_STEP * packing.bits / 8
-    from_memory = _overlapped(
+    from_memory = overlapped(
         streamed / (MEMORY_SHARE * device.memory_rate), streamed * LATENCY / in_flight
     )
-    time = START + _overlapped(cycles / megahertz, from_memory)
+    time = START + overlapped(cycles / megahertz, from_memory)
     sums = min(config.blk[0], problem.m) * config.blk[1] / megahertz
     if config.stream_k:
         return time + HAND_OVER + (splits - 1) * sums * SUM_HANDED_OVER
@@ -86,9 +86,4 @@ def _wave_cycles(
     # A team of warps does one thing after another, and only other teams fill its gaps.
     alone = STEP_LATENCY + (widening + multiplying) * TENSOR_CORES / config.team_warps
     busy = (blocks * steps * each for each in (widening, multiplying, loading))
-    return _overlapped(*busy, bool(blocks) * ceil_div(steps, config.slices) * alone)
-
-
-def _overlapped(*times: float) -> float:
-    """Units overlap well but not fully: a norm is a maximum that feels the runners-up."""
-    return sum(time**4 for time in times) ** (1 / 4)
+    return overlapped(*busy, bool(blocks) * ceil_div(steps, config.slices) * alone)

@@ -32,7 +32,7 @@ def evicted_first(
     problem: Problem, partition: Partition, schedule: Schedule, device: Device
 ) -> EvictedFirst:
     """An operand whose readers all come together, or a C that would push the operands out of L2."""
-    inputs, output = _sizes_in_l2(problem, device)
+    inputs, output = (size / device.l2_bytes for size in moved_bytes(problem))
     is_one_wave = (
         partition.is_persistent
         and schedule.whole_items == schedule.workers
@@ -64,7 +64,7 @@ def rounds(problem: Problem, partition: Partition, items: int, device: Device) -
     m, n, k = problem.m, problem.n, problem.k
     if not problem.batch:
         return 1
-    wanted = int(sum(_sizes_in_l2(problem, device)) / ROUND)
+    wanted = int(sum(moved_bytes(problem)) / device.l2_bytes / ROUND)
     if wanted < MIN_ROUNDS or m * n * k > MEMORY_BOUND * (m * k + n * k + m * n):
         return 1
     waves = items // device.clusters(partition.sharers)
@@ -74,11 +74,10 @@ def rounds(problem: Problem, partition: Partition, items: int, device: Device) -
 def keeps_pace(problem: Problem, partition: Partition, steps: int, device: Device) -> bool:
     """Whether the workers should line up again after each tile of so many steps."""
     depth = problem.a.dtype.bytes(steps * partition.tile[2])
-    return depth >= PACED_DEPTH and _sizes_in_l2(problem, device)[0] > OVERFLOW
+    return depth >= PACED_DEPTH and moved_bytes(problem)[0] > OVERFLOW * device.l2_bytes
 
 
-def _sizes_in_l2(problem: Problem, device: Device) -> tuple[float, float]:
-    """Of the operands together, and of C."""
+def moved_bytes(problem: Problem) -> tuple[int, int]:
+    """Of A and B together, and of C."""
     inputs = stored_bytes(problem.a, problem.batch) + stored_bytes(problem.b, problem.batch)
-    output = problem.batch_count * problem.m * problem.n * problem.c.dtype.size
-    return inputs / device.l2_bytes, output / device.l2_bytes
+    return inputs, problem.c.dtype.bytes(problem.batch_count * problem.m * problem.n)

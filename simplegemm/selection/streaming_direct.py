@@ -6,6 +6,7 @@ from ..core.problem import Problem, ceil_div, round_up
 from ..core.workspace import stored_bytes
 from ..kernels.direct_interface import STEP_BITS, ReadAhead
 from ..kernels.records import Wide
+from .streaming import moved_bytes
 
 # In multiples of L2's size.
 SHORT_STREAM = 1 / 3  # ends too soon for a prefetch to pay
@@ -17,8 +18,8 @@ LONG_BLOCK = 64 * KIB  # that one block reads
 
 def evicted_first(problem: Problem, groups: tuple[int, int], device: Device) -> list[bool]:
     """For A and for B. `groups` count the blocks, down and across, that a matrix is cut into."""
-    inputs = _inputs(problem)
-    pays = INPUTS_TO_OUTPUT * _output(problem) <= inputs <= LONG_STREAM * device.l2_bytes
+    inputs, output = moved_bytes(problem)
+    pays = INPUTS_TO_OUTPUT * output <= inputs <= LONG_STREAM * device.l2_bytes
     return [
         pays and readers == 1 and all(x.batch_strides) and x.shape[0] == max(problem.c.shape)
         for x, readers in zip(problem.factors, groups[::-1], strict=True)
@@ -32,7 +33,7 @@ def read_ahead(
 
     It would undo the gain of evicting first.
     """
-    moved = _inputs(problem) + _output(problem)
+    moved = sum(moved_bytes(problem))
     if splits > 1 or device.capability < (9, 0) or moved < SHORT_STREAM * device.l2_bytes:
         return ReadAhead(), ReadAhead()
     sizes = [
@@ -58,15 +59,7 @@ def has_long_blocks(problem: Problem, blocks: int) -> bool:
 
     With few long blocks, those SMs then end much later.
     """
-    return _inputs(problem) > blocks * LONG_BLOCK
-
-
-def _inputs(problem: Problem) -> int:
-    return sum(stored_bytes(each, problem.batch) for each in problem.factors)
-
-
-def _output(problem: Problem) -> int:
-    return problem.c.dtype.bytes(problem.batch_count * problem.m * problem.n)
+    return moved_bytes(problem)[0] > blocks * LONG_BLOCK
 
 
 def _is_read_in_order(operand: Operand, batch: tuple[int, ...], groups: int, readers: int) -> bool:

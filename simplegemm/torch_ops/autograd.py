@@ -45,9 +45,7 @@ def _matmul_of_arrays(A: Any, B: Any, precision: str | None) -> Any:
         a, b = as_tensors(*arrays).values()
         a, b = torch.atleast_2d(a), b.mT if b.ndim > 1 else b[None]
         if is_one_gemm(a, b):
-            options = Options(
-                True, False, None, None, _offered(precision, a), None, False, None, None
-            )
+            options = Options(precision=_offered(precision, a))
             problem = eager.checked(tensors := {"A": a, "B": b}, 1.0, 0.0, options)
             cupy_calls.remember(arrays, 1.0, key, problem, tensors, result)
     return result

@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 from ..core import block_scales
 from ..frontend.activations import quantize_activations
 from ..frontend.api import gemm
+from ..frontend.packed import are_alike
 from ..quantized import Quantized
 from .product import needs_grad, product
 
@@ -64,14 +65,10 @@ def gated_product(x: Tensor, weights: tuple, biases: tuple, activation: str) -> 
     up, gate = weights
     if x.dtype.itemsize != 2 or any(needs_grad(x, x, bias) for bias in biases):
         return None
-    if not (isinstance(up, Quantized) and isinstance(gate, Quantized) and _kind(up) == _kind(gate)):
+    if not (isinstance(up, Quantized) and are_alike(up, gate)):
         return None
     terms: dict = {"bias": biases[0], "gate_bias": biases[1], "activation": activation}
     return gemm(x.reshape(-1, x.shape[-1]), up, gate=gate, **terms).view(*x.shape[:-1], up.shape[0])
-
-
-def _kind(weight: Quantized) -> tuple:
-    return weight.format, weight.group_size, weight.scales.dtype, weight.zeros is None
 
 
 def _multiply(

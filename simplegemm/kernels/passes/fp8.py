@@ -1,13 +1,12 @@
-"""To fp8 with a scale for each 128 of K, and from fp8 to fp16 for GPUs that cannot multiply it."""
+"""To fp8 with a scale for each 128 of K."""
 
 import cutlass
-from cutlass import Float8E4M3FN, Float16, Float32, Int8, Int32, cute
+from cutlass import Float8E4M3FN, Float32, Int32, cute
 
 from ...core.block_scales import BLOCK, LARGEST_E4M3, SMALLEST_SCALE
 from ..base import Kernel
 from ..common import divide, element, numeric, vector_at
-from ..fp8 import convert
-from .fp8_interface import ROWS_PER_THREAD, THREADS, WIDTH, QuantizeArguments, WidenArguments
+from .fp8_interface import ROWS_PER_THREAD, THREADS, WIDTH, QuantizeArguments
 
 LANES = BLOCK // WIDTH  # that share a block
 
@@ -60,26 +59,3 @@ def _scale_of(values: cute.TensorSSA) -> Float32:
         largest = cutlass.max(largest, cute.arch.shuffle_sync_bfly(largest, 1 << step))
     scale = largest.bitcast(Float32) * (1 / LARGEST_E4M3)
     return Float32(cutlass.select_(scale < SMALLEST_SCALE, Float32(SMALLEST_SCALE), scale))
-
-
-class WidenKernel(Kernel):
-    """Every fp8 number is an fp16 number, so nothing is rounded."""
-
-    record, threads = WidenArguments, THREADS
-
-    @cute.kernel
-    def kernel(self, arguments: WidenArguments) -> None:
-        shape = arguments.shape
-        row, block = divide(cute.arch.block_idx()[0], arguments.across)
-        matrix, row = divide(row, shape.rows)
-        batch = divide(matrix, shape.batch0)[::-1]
-        first = (block * THREADS + cute.arch.thread_idx()[0]) * WIDTH
-        self.wait_for_prior_grid()
-        if first < shape.columns:
-            codes = cute.make_rmem_tensor(WIDTH, Int8)
-            for i in cutlass.range_constexpr(WIDTH):
-                column = cutlass.min(first + i, shape.columns - 1)
-                codes[i] = vector_at(element(Int8, arguments.source, row, column, batch), 1)[0]
-            values = convert(cute.recast_tensor(codes, numeric(self.spec.dtype)).load(), Float16)
-            to = element(Float16, arguments.destination, row, first, batch)
-            vector_at(to, WIDTH).store(values)  # its rows are padded

@@ -1,10 +1,10 @@
-"""What the passes of `fp8` are compiled for, and what a launch passes to them."""
+"""What the pass of `fp8` is compiled for, and what a launch passes to it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...core.dtypes import DType
-from ..records import Divisor, Shape, View
+from ..records import Divisor, View
 
 THREADS = 128
 WIDTH = 8  # columns for each thread
@@ -18,13 +18,6 @@ class QuantizeSpec:
     kernel_class = "passes.fp8.QuantizeKernel"
 
 
-@dataclass(frozen=True)
-class WidenSpec:
-    dtype: DType
-    turing: bool = False
-    kernel_class = "passes.fp8.WidenKernel"
-
-
 class QuantizeArguments(NamedTuple):
     source: View
     codes: View
@@ -33,12 +26,4 @@ class QuantizeArguments(NamedTuple):
     columns: int
     is_aligned: int  # the source
     across: Divisor  # blocks of K
-    blocks: int
-
-
-class WidenArguments(NamedTuple):
-    shape: Shape
-    source: View
-    destination: View
-    across: Divisor  # blocks
     blocks: int

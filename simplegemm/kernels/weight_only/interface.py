@@ -8,10 +8,9 @@ from ...core.dtypes import DType
 from ...core.epilogue import Fusion
 from ...core.packing import Packing
 from ..interface import epilogue_lengths
-from ..records import Address, Divisor, EpilogueArguments, GroupEnds, Schedule, Shape, View, Wide
+from ..records import Address, Divisor, EpilogueArguments, GroupEnds, Schedule, View, Wide
 
 PASS_THREADS = 128
-GATHER_WIDTH = 8  # columns that a thread gathers
 
 
 @dataclass(frozen=True)
@@ -55,12 +54,6 @@ class DequantizeSpec:
     kernel_class = "weight_only.dequantize.DequantizeKernel"
 
 
-@dataclass(frozen=True)
-class GatherSpec:
-    turing: bool = False
-    kernel_class = "weight_only.gather.GatherKernel"
-
-
 class Weight(NamedTuple):
     """The stored arrays, with `batch0` from one expert to the next."""
 
@@ -93,13 +86,4 @@ class DequantizeArguments(NamedTuple):
     steps: Divisor
     strips: Divisor
     warps: int
-    blocks: int
-
-
-class GatherArguments(NamedTuple):
-    shape: Shape
-    source: View
-    destination: View
-    permutation: Address
-    across: Divisor  # blocks
     blocks: int

@@ -11,7 +11,7 @@ from cutlass import Float32, Int32, cute
 
 from ...configs import Sm90
 from ...core.dtypes import DType
-from ..common import element, numeric, vector_at, window
+from ..common import element, numeric, window
 from ..epilogue import EpilogueParams, finish_values, run_program
 from ..interface import GemmSpec
 from ..records import View
@@ -143,10 +143,8 @@ class FusedStore(ChunkStore):
         if self.fusion.arrays[at][1] == "matrix":
             load_pairs(self._address(epilogue, at, corner), corner, epilogue.shape, values)
             return
-        lane, view, shape = cute.arch.lane_idx(), epilogue.arguments.arrays[at], epilogue.shape
-        for i, (group, half, side) in enumerate(product(range(self.width // 8), (0, 8), (0, 1))):
-            row = cutlass.min(corner.row + half + (lane >> 2), shape.rows - 1)
-            column = corner.column + 8 * group + 2 * (lane & 3) + side
-            column = cutlass.min(column, shape.columns - 1)
-            start = element(values.element_type, view, row, column, corner.batch)
-            values[i] = vector_at(start, 1)[0]
+        lane, view = cute.arch.lane_idx(), epilogue.arguments.arrays[at]
+        row, column = corner.row + (lane >> 2), corner.column + 2 * (lane & 3)
+        cells = product(range(0, self.width, 8), (0, 8), (0, 1))
+        places = [(row + down, column + left + side) for left, down, side in cells]
+        values.store(epilogue.load_each(values.element_type, view, places, corner.batch).load())

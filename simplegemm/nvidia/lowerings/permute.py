@@ -1,15 +1,12 @@
 """A weight that is stored with K in another order meets a copy of A in that order."""
 
-import math
-
 from ...configs import Config
 from ...core.dtypes import FP32
-from ...core.problem import Problem, ceil_div
+from ...core.problem import Problem
 from ...core.program import Program
-from ...core.workspace import stored_batch
-from ...kernels.records import Divisor, Shape, View, address
-from ...kernels.weight_only.interface import GATHER_WIDTH, PASS_THREADS, GatherArguments, GatherSpec
+from ...kernels.records import address
 from ..launch import Context, Launch, Rest
+from .repack import in_16_bit_rows
 
 
 def applies(problem: Problem, config: Config) -> bool:
@@ -36,19 +33,6 @@ def _gate_apart(problem: Problem, context: Context) -> list[Problem]:
 def _in_order(problem: Problem, context: Context, rest: Rest) -> list[Launch]:
     if not applies(problem, context.config):
         return rest(problem, context)
-    a, batch = problem.a, stored_batch(problem.a, problem.batch)
-    copy = context.workspace.matrix(a.dtype, a.shape, batch)._replace(scale=a.scale)
-    across = ceil_div(problem.k, GATHER_WIDTH * PASS_THREADS)
-    arguments = GatherArguments(
-        shape=Shape.of(a, batch),
-        source=View.of(a),
-        destination=View.of(copy),
-        permutation=address(f"permutation of {problem.b.buffer}", 0),
-        across=Divisor.of(across),
-        blocks=across * problem.m * math.prod(batch),
-    )
-    description = f"copy A with its columns in the order of {problem.b.buffer}'s"
-    gather = Launch(
-        description, GatherSpec(context.config.turing), context.device.target, arguments
-    )
+    order = address(f"permutation of {problem.b.buffer}", 0)
+    copy, gather = in_16_bit_rows(problem.a, problem.batch, context, order)
     return [gather, *rest(problem._replace(a=copy), context)]

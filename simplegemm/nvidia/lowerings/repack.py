@@ -5,11 +5,12 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ...configs import Config
+from ...core.dtypes import FP16
 from ...core.operand import VECTOR_BYTES, Operand
 from ...core.problem import Problem, ceil_div
 from ...core.workspace import Workspace, stored_batch
-from ...kernels.interface import COPY_THREADS, RepackSpec
-from ...kernels.records import Copy, Divisor, RepackArguments, Shape, View
+from ...kernels.interface import COPY_THREADS, ROWS_THREADS, ROWS_WIDTH, RepackSpec, RowsSpec
+from ...kernels.records import Address, Copy, Divisor, RepackArguments, RowsArguments, Shape, View
 from ..arguments import untouched
 from ..launch import Context, Launch, Rest
 
@@ -65,6 +66,21 @@ def aligned_c(problem: Problem, context: Context) -> tuple[Operand, list[Launch]
         return untouched(problem.a), []
     repack = Repack.of(problem.c, True, problem.batch, context.workspace)
     return repack.copy, [_launch([repack], context)]
+
+
+def in_16_bit_rows(
+    source: Operand, batch: tuple[int, ...], context: Context, *permutation: Address
+) -> tuple[Operand, Launch]:
+    """An fp16 copy of fp8, or given a permutation, a 16-bit matrix with its columns reordered."""
+    batch, (rows, k) = stored_batch(source, batch), source.shape
+    copy = context.workspace.matrix(source.dtype if permutation else FP16, source.shape, batch)
+    across, views = ceil_div(k, ROWS_WIDTH * ROWS_THREADS), (View.of(source), View.of(copy))
+    sizes = (Divisor.of(across), across * rows * math.prod(batch))
+    arguments = RowsArguments(Shape.of(source, batch), *views, permutation, *sizes)
+    spec = RowsSpec(FP16 if permutation else source.dtype, bool(permutation), context.config.turing)
+    how = "with its columns in the weight's order" if permutation else "to fp16"
+    step = Launch(f"copy {source.buffer} {how}", spec, context.device.target, arguments)
+    return copy._replace(scale=source.scale), step
 
 
 def _needs_copies(problem: Problem, config: Config) -> list[bool]:

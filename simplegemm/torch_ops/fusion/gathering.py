@@ -61,7 +61,7 @@ def _bind(
     (gate, up), weights = new(count, 2 * n, k).chunk(2, 1), new(rows, 1, dtype=weight_dtype)
     tensors = {"A": new(rows, k), "B": up, "gate": gate, INPUTS[0]: weights}
     program = tracing.program_of(weighted, tracing.separate((weights,))[2], activation, True, False)
-    options = Options(True, False, None, None, None, None, False, program)
+    options = Options(program=program)
     problem = fused.describe(tensors | {"groups": new(count, dtype=torch.int32)}, options)
     made = gathering(make_plan(problem, describe(index), None), describe(index))
     return None if made is None else (made.bind(), made.workspace_bytes)

@@ -4,7 +4,6 @@ A plain call on an NVIDIA GPU takes one launch for each step. Any other takes Py
 """
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +13,7 @@ from ...core import private_torch
 from ...core.device import describe
 from ...core.dtypes import BY_TORCH
 from ...core.operand import VECTOR_BYTES
-from ...core.plans import Launcher
+from ...frontend.calls import launch_pass
 from ...frontend.storage import check_storage
 from ...nvidia import slots
 from ..product import needs_dispatcher
@@ -38,7 +37,7 @@ def sort_by_expert(chosen: Tensor, count: int) -> Sorting:
         experts, order, tokens, rows = chosen.new_empty((4, chosen.numel()), dtype=torch.int64)
         ends = chosen.new_empty(count, dtype=torch.int32)
         sorting = Sorting(experts, order, ends, tokens, rows.view(chosen.shape))
-        _launch(slots.sort, (*chosen.shape, count), chosen.long().contiguous(), *sorting)
+        launch_pass(slots.sort, (*chosen.shape, count), chosen.long().contiguous(), *sorting)
         return sorting
     experts, order = chosen.flatten().clamp(0, count - 1).sort(stable=True)
     numbers = torch.arange(max(count, order.shape[0]), device=chosen.device)
@@ -50,22 +49,22 @@ def sort_by_expert(chosen: Tensor, count: int) -> Sorting:
 def spread(x: Tensor, tokens: Tensor, rows: Tensor) -> Tensor:
     """Copies each token to its rows."""
     if torch.is_grad_enabled() and x.requires_grad:
-        return _Spread.apply(x, tokens, rows)
+        return _Move.apply(spread, x, tokens, rows)
     if not (vectors := _vectors_per_row(x, rows, rows.shape[0])):
         return x.index_select(0, tokens)
     y = x.new_empty((rows.numel(), x.shape[1]))
-    _launch(slots.move, (*rows.shape, vectors, None), x, y, rows)
+    launch_pass(slots.move, (*rows.shape, vectors, None), x, y, rows)
     return y
 
 
 def collect(y: Tensor, tokens: Tensor, rows: Tensor) -> Tensor:
     """Adds each token's rows."""
     if torch.is_grad_enabled() and y.requires_grad:
-        return _Collect.apply(y, tokens, rows)
+        return _Move.apply(collect, y, tokens, rows)
     if not (vectors := _vectors_per_row(y, rows, rows.numel())):
         return y.index_select(0, rows.flatten()).unflatten(0, rows.shape).sum(1, dtype=y.dtype)
     x = y.new_empty((rows.shape[0], y.shape[1]))
-    _launch(slots.move, (*rows.shape, vectors, BY_TORCH[y.dtype]), x, y, rows)
+    launch_pass(slots.move, (*rows.shape, vectors, BY_TORCH[y.dtype]), x, y, rows)
     return x
 
 
@@ -89,35 +88,15 @@ def _vectors_per_row(x: Tensor, rows: Tensor, height: int) -> int:
     return size // VECTOR_BYTES if is_dense and fits and rows.shape[1] <= MAX_SLOTS else 0
 
 
-def _launch(make: Callable, sizes: tuple, *tensors: Tensor) -> None:
-    index, addresses = tensors[0].get_device(), [each.data_ptr() for each in tensors]
-    with torch.cuda.device(index):
-        _bind(index, make, sizes)(addresses, 1.0, 0.0, private_torch.current_stream(index))
+class _Move(torch.autograd.Function):
+    """Each is the other's derivative. Autograd's own would add rows by atomics, in 16 bits."""
 
-
-@lru_cache(maxsize=4096)
-def _bind(index: int, make: Callable, sizes: tuple) -> Launcher:
-    return make(*sizes, describe(index)).bind()
-
-
-# Each of these is the other's derivative. Autograd's own would add rows by atomics, in 16 bits.
-class _Spread(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, tokens: Tensor, rows: Tensor) -> Tensor:
+    def forward(ctx: Any, move: Callable, x: Tensor, tokens: Tensor, rows: Tensor) -> Tensor:
         ctx.save_for_backward(tokens, rows)
-        return spread(x, tokens, rows)
+        ctx.back = collect if move is spread else spread
+        return move(x, tokens, rows)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return collect(grad, *ctx.saved_tensors), None, None
-
-
-class _Collect(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, y: Tensor, tokens: Tensor, rows: Tensor) -> Tensor:
-        ctx.save_for_backward(tokens, rows)
-        return collect(y, tokens, rows)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return spread(grad, *ctx.saved_tensors), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None, None]:
+        return None, ctx.back(grad, *ctx.saved_tensors), None, None

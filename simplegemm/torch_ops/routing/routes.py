@@ -1,6 +1,7 @@
 """Turns one call of a PyTorch operator into a launch that calls like it can repeat."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -81,12 +82,6 @@ def on_our_kernels(request: Request, arrays: Arrays) -> Attempt:
 
 def guard(example: Arrays) -> Callable[[tuple], bool]:
     """Tests arrays for the example's shapes, strides, types and devices."""
-    tests = [(at, calls.guard(each)) for at, each in enumerate(example) if each is not None]
-
-    def matches(given: tuple) -> bool:
-        for at, test in tests:  # noqa: SIM110 (a generator would take twice as long)
-            if not test(given[at]):
-                return False
-        return True
-
-    return matches
+    pick = itemgetter(*[at for at, each in enumerate(example) if each is not None])
+    matches = calls.guard(*pick(example))
+    return lambda given: matches(*pick(given))

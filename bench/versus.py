@@ -40,7 +40,7 @@ from simplegemm.core.dtypes import BF16
 FORMAT = Format("simplegemm-versus", 1)
 OLD = "simplegemm_old"
 HOST_CASES = (Case(BF16, 16, 4096, 4096), Case(BF16, 1024, 1024, 1024))
-ROUNDS, HOST_TURNS = 6, 8
+ROUNDS, HOST_TURNS = 6, 300
 LOSS = 0.985
 
 
@@ -104,8 +104,10 @@ def host_times(old: ModuleType, case: Case) -> list[float]:
     """Of a repeated call: this tree's, the revision's and PyTorch's."""
     data = case.operands()
     works = [case.ours(data), old_call(old, "gemm", case, data), case.peer(data)]
-    turns = [[timing.host_time(work, 50, 5) for work in works] for _ in range(HOST_TURNS)]
-    return [min(each) for each in zip(*turns, strict=True)]
+    samples: list[list[float]] = [[] for _ in works]
+    for which in timing.turns(len(works), HOST_TURNS):  # short ones, as the host's speed drifts
+        samples[which].append(timing.host_time(works[which], 50, 1))
+    return list(map(statistics.median, samples))
 
 
 def main(

@@ -60,6 +60,7 @@ def test_kernels_use_wgmma_and_tma(compiled, config):
     assert bool(code.count("UTMALDG")) != config.unaligned_loads
     assert bool(code.count("UTMASTG")) == config.is_persistent
     assert any("MULTICAST" in name for name in code.opcodes) == config.is_persistent
+    assert code.ptx.count(".param .") <= 24, "the driver copies each by itself, at every launch"
 
 
 @pytest.mark.parametrize(

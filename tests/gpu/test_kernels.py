@@ -133,6 +133,16 @@ def test_each_cluster_with_an_old_c_that_waits_in_registers(hopper, cluster):
         run(KINDS[0], config, m, n, 1040, c=embedded(random(m, n), pad=8), beta=-0.5)
 
 
+@pytest.mark.parametrize("cluster", SPLIT_CLUSTERS, ids=str)
+@pytest.mark.parametrize("tile", [(128, 128, 64), (160, 128, 64)], ids=str)
+def test_a_split_activates_every_chunk_and_stores_only_its_own(hopper, tile, cluster):
+    config = Sm90(tile, split_k=1, cluster=cluster, schedule="pingpong", stream_k=False)
+    for m, n in [(300, 520), (2901, 1800)]:
+        for dtype in (dtypes.FP16, dtypes.BF16, dtypes.FP32):
+            terms = {"alpha": 0.1, "bias": random(n, dtype=dtype), "activation": "gelu_tanh"}
+            run(KINDS[0], config, m, n, 1040, **terms)
+
+
 @pytest.mark.parametrize("config", SWAPPED, ids=str)
 def test_swapped_tiles_apply_each_vector_along_its_own_axis(hopper, config):
     for cluster, (m, n) in [((1, 1), (1, 8)), ((1, 2), (2901, 1800)), ((2, 1, 2), (300, 520))]:

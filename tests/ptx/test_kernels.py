@@ -65,6 +65,14 @@ def test_the_persistent_kernel_gives_the_same_bits_in_any_order_of_warps(emulate
     assert torch.equal(simplegemm.gemm(a, b, config=config), first)
 
 
+@pytest.mark.parametrize("launch", [{"cluster": (1, 1, 2)}, {"stream_k": True}], ids=str)
+@pytest.mark.parametrize("bias_type", [FP16, BF16, FP32], ids=str)
+def test_an_activation_of_partial_sums_is_never_stored(emulated, launch, bias_type):
+    emulated("sm_90a", sms=16)
+    terms = {"alpha": 0.1, "bias": random(248, dtype=bias_type), "activation": "gelu"}
+    checked_gemm(*operands(200, 248, 520, BF16), config=replace(PERSISTENT, **launch), **terms)
+
+
 @pytest.mark.parametrize("busy_sms", [0, 2])
 @pytest.mark.parametrize("stream_k", [False, True])
 def test_workers_that_keep_pace_all_finish(emulated, monkeypatch, stream_k, busy_sms):

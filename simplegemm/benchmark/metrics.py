@@ -37,6 +37,11 @@ def tile_traffic(case: Case, blk_m: int, blk_n: int) -> int:
     return case.batch * (rows * case.k * case.dtype.size + case.m * case.n * case.output.size)
 
 
+def minimum_traffic(case: Case) -> int:
+    """Bytes that cross the memory bus if each element does so once."""
+    return tile_traffic(case, case.m, case.n)
+
+
 def peak_tflops(case: Case, device: Device, megahertz: int | None) -> float | None:
     """None where the rate or the clock is not known."""
     rates = FLOPS_PER_CLOCK.get(device.capability)

@@ -131,7 +131,7 @@ def _figures(
         "total_ms": total / 1000,
         "tflops": metrics.tflops(case.flops, each),
         "bandwidth_gb_s": metrics.gigabytes_per_second(metrics.tile_traffic(case, *tile), each),
-        "minimum_dram_gb_s": metrics.gigabytes_per_second(case.bytes, each),
+        "minimum_dram_gb_s": metrics.gigabytes_per_second(metrics.minimum_traffic(case), each),
         "peak_tflops": peak,
         "relative_error": error,
         "peer": None,

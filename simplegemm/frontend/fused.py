@@ -1,6 +1,5 @@
 """Checks a call's gate, epilogue and groups, and describes them in its Problem."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -134,11 +133,7 @@ def _input(name: str, tensor: Tensor, problem: Problem) -> Operand:
         tensor = tensor.view(torch.int8)
     if tensor.dtype not in dtypes.BY_TORCH or tensor.is_complex():
         raise TypeError(f"{name} is {tensor.dtype}; it must be floating point, int8, int32 or bool")
-    try:
-        fits = np.broadcast_shapes(tensor.shape, shape) == shape
-    except ValueError:
-        fits = False
-    if not fits:
+    if not operands.broadcasts_to(tensor.shape, shape):
         raise ValueError(f"{name} has shape {tuple(tensor.shape)}; it must broadcast to {shape}")
     return describe_operand(name, torch.atleast_2d(tensor.detach()), problem.c.shape, problem.batch)
 

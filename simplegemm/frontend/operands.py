@@ -1,6 +1,7 @@
 """Checks a call's arguments and describes them as a Problem."""
 
 import math
+from collections.abc import Sequence
 from numbers import Complex
 from typing import Any, NamedTuple
 
@@ -209,6 +210,11 @@ def check_shapes(a: Tensor, b: Tensor) -> None:
         )
 
 
+def broadcasts_to(shape: Sequence[int], full: Sequence[int]) -> bool:
+    sizes = zip(shape[::-1], full[::-1], strict=False)
+    return len(shape) <= len(full) and all(size == 1 or size == most for size, most in sizes)
+
+
 def _shapes(a: Tensor, b: Tensor) -> str:
     return f"A has shape {tuple(a.shape)} and B has shape {tuple(b.shape)}"
 
@@ -266,8 +272,7 @@ def describe_scale(
     blocks = block_scales.blocks_shape(of.shape, block_scales.HEIGHTS["n" in role.axes])
     is_blocked = is_fp8 and scale.shape[-2:] == blocks and blocks not in ((1, 1), (rows, 1))
     full = (*batch, *(blocks if is_blocked else (rows, 1)))
-    sizes = zip(scale.shape[::-1], full[::-1], strict=False)
-    if not 2 <= scale.ndim <= len(full) or any(size not in (1, most) for size, most in sizes):
+    if scale.ndim < 2 or not broadcasts_to(scale.shape, full):
         raise ValueError(
             f"{name} has shape {tuple(scale.shape)}; it must hold one element, "
             f"or one for each row of {role.scales}, as ({rows}, 1)"

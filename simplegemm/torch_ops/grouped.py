@@ -7,6 +7,7 @@ from torch import Tensor, fx
 
 from ..core.operand import VECTOR_BYTES
 from ..frontend.api import gemm
+from ..frontend.operands import broadcasts_to
 from .autograd import check_operands, has_own_product
 from .product import is_transposed, needs_dispatcher, needs_grad
 
@@ -77,8 +78,7 @@ def check_groups(a: Tensor, b: Tensor, ends: Any) -> None:
 
 
 def _expanded(bias: Tensor, shape: tuple[int, ...]) -> Tensor:
-    sizes = zip(bias.shape[::-1], shape[::-1], strict=False)
-    if bias.ndim > len(shape) or any(size != 1 and size != full for size, full in sizes):
+    if not broadcasts_to(bias.shape, shape):
         raise ValueError(f"bias has shape {tuple(bias.shape)}, which does not broadcast to {shape}")
     return bias.expand(shape)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ...core import dtypes
-from ...frontend.operands import check_scalar
+from ...frontend.operands import broadcasts_to, check_scalar
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -131,8 +131,7 @@ def _floating_result(rank: int, arrays: Arrays, terms: Terms) -> torch.dtype:
     if addend is not None:
         shape = result_shape(arrays)
         require(addend.dtype in (a.dtype, result), f"the addend is {addend.dtype}")
-        sizes = zip(addend.shape[::-1], shape[::-1], strict=False)
-        expands = addend.ndim <= rank and all(size in (1, full) for size, full in sizes)
+        expands = broadcasts_to(addend.shape, shape)
         # With an out_dtype, some releases of PyTorch broadcast the addend and some refuse to.
         must_match = addend is out or terms.out_dtype is not None
         require(addend.shape == shape or expands and not must_match, "the addend's shape differs")

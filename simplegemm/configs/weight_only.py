@@ -45,10 +45,14 @@ TILINGS = (
     Tiling(64, 256, 8),
 )
 HOPPER_TILINGS = (
+    # The fifth stage keeps a third block off an SM. Blocks that start while the kernel before still
+    # runs fill up its few idle SMs, and those SMs then finish last.
+    Tiling(8, 32, 8, 4, 5),
+    Tiling(16, 32, 8, 4, 4),
     *(
         Tiling(tokens, *rest)
         for tokens in (8, 16)
-        for rest in ((32, 8, 4, 4), (64, 8, 4, 3), (64, 4, 1, 6), (128, 8, 2, 4), (256, 8, 1, 5))
+        for rest in ((64, 8, 4, 3), (64, 4, 1, 6), (128, 8, 2, 4), (256, 8, 1, 5))
     ),
     Tiling(32, 64, 8, 2, 4),
     Tiling(32, 64, 4, 1, 5),

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from simplegemm import Quantized, gemm, plan, quantize
 from simplegemm.benchmark.layer_cases import LayerCase
 from simplegemm.configs import WeightOnly
+from simplegemm.configs.mma import RESERVED_BYTES
 from simplegemm.core.device import for_target
 from simplegemm.core.dtypes import BF16
 from simplegemm.nvidia import make_plan
@@ -151,6 +152,15 @@ def test_a_config_that_cannot_run_says_why(config, words):
     problem = LayerCase(BF16, 4, 256, 4096, weights="int4").problem()
     with pytest.raises(ValueError, match=words):
         make_plan(problem, for_target("sm_90"), config)
+
+
+@pytest.mark.parametrize("format", ["int4", "int8", "fp8", "mxfp4"])
+def test_shared_memory_keeps_a_third_block_of_eight_warps_off_a_hopper_sm(format):
+    """Registers would leave it to the assembler, and a third block slows a model's decoding."""
+    problem, hopper = LayerCase(BF16, 1, 4096, 4096, weights=format).problem(), for_target("sm_90")
+    configs = WeightOnly(warps=8).candidates(problem, hopper)
+    smallest = min(config.shared_bytes(problem.b.packing, 1) for config in configs)
+    assert 3 * (smallest + RESERVED_BYTES) > hopper.shared_memory + RESERVED_BYTES
 
 
 def test_torch_compile_takes_a_quantized_weight_without_a_break():

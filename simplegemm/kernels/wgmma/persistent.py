@@ -114,7 +114,9 @@ class PersistentKernel(Kernel):
             AsStruct((arguments.schedule, cluster, rows_and_policies, prefetches)),
             operands,
             Output(store_atom, c_coordinates, mC, epilogue, arguments.c_policy, c_pointers, others),
-            AsStruct((arguments.workspace, arguments.ends, arguments.block_scales, sources)),
+            AsStruct((arguments.workspace, arguments.ends, sources)),
+            # In a struct, the assembler would work out the scales' addresses again at every step.
+            arguments.block_scales,
         )
         size = cluster.sharers.value * cluster.splits
         self.launch(kernel, arguments.blocks, stream, cluster_size=size, min_blocks_per_mp=1)
@@ -129,13 +131,18 @@ class PersistentKernel(Kernel):
 
     @cute.kernel
     def kernel(
-        self, for_first_loads: Any, operands: tuple[TmaOperand, ...], output: Output, others: Any
+        self,
+        for_first_loads: Any,
+        operands: tuple[TmaOperand, ...],
+        output: Output,
+        others: Any,
+        scales: tuple,
     ) -> None:
         """What the first loads need comes first, and close together: each 64 bytes of parameters
         miss the constant cache once, and the misses follow one another.
         """
         schedule, cluster, rows_and_policies, prefetches = for_first_loads
-        workspace, ends, scales, gathered = others
+        workspace, ends, gathered = others
         spec, chunks, sharers = self.spec, self.chunks, cluster.sharers.value
         pairs = zip(operands, rows_and_policies, strict=True)
         operands = tuple([x._replace(rows=rows, policy=policy) for x, (rows, policy) in pairs])

@@ -1,6 +1,6 @@
 """Fits a card's costs again from its stored timings, as after a change to a cost model. No GPU.
 
-python bench/fit_costs.py configs/nvidia-h200.timings.json.gz
+python bench/fit_costs.py configs/nvidia-h100-80gb-hbm3.timings.json.gz
 """
 
 from pathlib import Path

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
-from ..core.device import Device
+from ..core.device import KIB, Device
 from ..core.operand import VECTOR_BYTES, Operand
 from ..core.problem import Problem, ceil_div, round_up
 
@@ -148,6 +148,12 @@ class Config(ABC):
         if size > MAX_PARTIAL_SUM_BYTES:
             return f"split_k={splits} needs {size >> 20} MiB for partial sums; the limit is 63 MiB"
         return None
+
+    def _why_not_shared_memory(self, needed: int, room: int, owner: str) -> str | None:
+        if needed <= room:
+            return None
+        wanted = f"{self.stages} stages of tile {self.tile} need {ceil_div(needed, KIB)} KiB"
+        return f"{wanted} of shared memory; {owner} has {room // KIB} KiB"
 
     def _check_integers(self, name: str, count: int | None = None) -> None:
         value = getattr(self, name)

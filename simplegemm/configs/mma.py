@@ -213,14 +213,9 @@ class MmaConfig(Config):
             return f"stages is {self.stages}; loads through registers take exactly 2"
         if not 2 <= (self.stages or 0) <= MAX_STAGES:
             return f"stages is {self.stages}; it must be 2 to {MAX_STAGES}"
-        needed, room = self.shared_bytes(atom), self.shared_memory(device)
-        if needed > room:
-            owner = device.name if room == device.shared_memory else type(self).__name__
-            return (
-                f"{self.stages} stages of tile {self.tile} need {ceil_div(needed, KIB)} KiB of "
-                f"shared memory; {owner} has {room // KIB} KiB"
-            )
-        return None
+        room = self.shared_memory(device)
+        owner = device.name if room == device.shared_memory else type(self).__name__
+        return self._why_not_shared_memory(self.shared_bytes(atom), room, owner)
 
 
 def _warps_for(tile: tuple[int, int, int], atom: Atom) -> tuple[int, int]:

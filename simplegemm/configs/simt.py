@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from ..core.device import KIB, SHARED_MEMORY, Device
 from ..core.dtypes import FP32, FP64
-from ..core.problem import VECTOR_BYTES, Problem, ceil_div
+from ..core.problem import VECTOR_BYTES, Problem
 from .base import Config
 from .sm90 import MAX_CLUSTER
 
@@ -175,12 +175,8 @@ class Simt(Config):
         if self.stages != STAGES:
             return f"stages is {self.stages}; loads through registers take exactly {STAGES}"
         room = SHARED_MEMORY[7, 5] if self.turing else device.shared_memory
-        if (needed := self.shared_bytes(input_size)) > room:
-            return (
-                f"tile {self.tile} needs {ceil_div(needed, KIB)} KiB of shared memory; "
-                f"{'Turing' if self.turing else device.name} has {room // KIB} KiB"
-            )
-        return None
+        owner = "Turing" if self.turing else device.name
+        return self._why_not_shared_memory(self.shared_bytes(input_size), room, owner)
 
 
 def _patch_for(tile: tuple[int, int, int], input_size: int) -> tuple[int, int]:

@@ -303,11 +303,8 @@ class Sm90(Config):
         output_size = 4 if self.splits_through_workspace else widest
         needed = stages + BARRIER_BYTES + self.is_persistent * self.store_buffer_bytes(output_size)
         needed += (self.stages or 0) * self.scale_bytes(problem.precision)
-        if needed > SHARED_MEMORY:
-            return (
-                f"{self.stages} stages of tile {self.tile} need {ceil_div(needed, KIB)} KiB of "
-                f"shared memory; Hopper has {SHARED_MEMORY // KIB} KiB"
-            )
+        if reason := self._why_not_shared_memory(needed, SHARED_MEMORY, "Hopper"):
+            return reason
         splits, chunks = self.partition.cluster_splits, self.chunk_count(output_size)
         sent = (splits - 1) * ceil_div(chunks, splits) * 4 * self.blk[0] * self.blk[1] // chunks
         if splits > 1 and sent > stages:

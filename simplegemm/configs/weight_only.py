@@ -253,12 +253,9 @@ class WeightOnly(Config):
             return "stream_k needs an aligned C, and no epilogue but alpha, a bias or B's scale"
         if problem.batch_invariant and (self.stream_k or self.slices > 1):
             return "batch_invariant needs each warp to sum the whole of K"
-        if (needed := self.shared_bytes(packing, weights)) > device.shared_memory:
-            return (
-                f"{self.stages} stages of tile {self.tile} need {ceil_div(needed, KIB)} KiB of "
-                f"shared memory; {device.name} has {device.shared_memory // KIB} KiB"
-            )
-        return self._why_not_split(problem)
+        needed, room = self.shared_bytes(packing, weights), device.shared_memory
+        reason = self._why_not_shared_memory(needed, room, device.name)
+        return reason or self._why_not_split(problem)
 
     def _why_not_tile(self, weights: int) -> str | None:
         tokens, rows, k = self.blk

@@ -56,9 +56,8 @@ class Store:
         """The token and the row of this thread's first sum. Teams lie one below another."""
         warp, lane = divide(cute.arch.thread_idx()[0], 32)
         team, warp = divide(warp, self.team_warps) if self.slices > 1 else (0, warp)
-        return team * self.tokens + 2 * (lane & 3), STRIP_ROWS * self.strips * warp + 2 * (
-            lane >> 2
-        )
+        token = team * self.tokens + 2 * (lane & 3)
+        return token, STRIP_ROWS * self.strips * warp + 2 * (lane >> 2)
 
     @cute.jit
     def __call__(

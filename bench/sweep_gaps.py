@@ -14,8 +14,9 @@ from typing import Annotated
 
 import torch
 import typer
+from published import is_published
 
-from simplegemm.benchmark import populations, suite, sweep
+from simplegemm.benchmark import populations, sweep
 from simplegemm.benchmark.cases import LAYOUTS, Case
 from simplegemm.benchmark.layer_cases import LayerCase
 from simplegemm.benchmark.tuning import normalized
@@ -25,7 +26,6 @@ from simplegemm.core.device import describe, for_target
 from simplegemm.core.dtypes import BF16, E4M3, FP32, INT8
 
 BENCH = Path(__file__).parent
-PUBLISHED_SEED, PUBLISHED_COUNT = 3112, 48
 MAX_BYTES, MAX_FLOPS = 2**32, 10**13
 PLAIN = Case(BF16, 1, 1, 1)
 ANY_LAYOUT = [replace(PLAIN, layout=each) for each in LAYOUTS]
@@ -76,22 +76,11 @@ GAPS = {
 }
 
 
-def published() -> set[tuple[int, ...]]:
-    rows = [row.case for path in BENCH.glob("*.csv") for row in suite.read(path) if row.case]
-    rows += [
-        x
-        for name in populations.POPULATIONS
-        for x in populations.draw(name, PUBLISHED_SEED, PUBLISHED_COUNT)
-    ]
-    return {(case.batch, case.m, case.n, case.k) for case in rows}
-
-
-def draw(name: str, seed: int, count: int, left_out: set[tuple[int, ...]]) -> list[Case]:
+def draw(name: str, seed: int, count: int) -> list[Case]:
     dice, cases = Random(f"{name} {seed}"), []
     while len(cases) < count:
         case = GAPS[name](dice)
-        is_new = (case.batch, case.m, case.n, case.k) not in left_out
-        if is_new and case.bytes <= MAX_BYTES and case.flops <= MAX_FLOPS:
+        if not is_published(case) and case.bytes <= MAX_BYTES and case.flops <= MAX_FLOPS:
             cases.append(case)
     return cases
 
@@ -106,8 +95,7 @@ def main(
     """Add timings to the folder's, and fit its costs to them all."""
     if unknown := sorted(set(gaps or ()) - set(GAPS)):
         raise typer.BadParameter(f"there is no gap {unknown[0]!r}; use {', '.join(GAPS)}")
-    left_out = published()
-    drawn = {name: draw(name, seed, count, left_out) for name in gaps or GAPS}
+    drawn = {name: draw(name, seed, count) for name in gaps or GAPS}
     if not dry_run:
         cases = [case for each in drawn.values() for case in each]
         fit_card(cases, describe(torch.cuda.current_device()), folder)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from random import Random
 from unittest.mock import patch
 
@@ -166,3 +167,15 @@ def test_batch_invariant_picks_never_split_k(name):
                 (x.split_k, x.partition.cluster_splits, x.partition.stream_k) for x in found
             } == {(1, 1, False)}
         assert len({each.blk[2] for each in found}) == 1
+
+
+def test_a_refit_leaves_out_the_shapes_whose_speed_is_published(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    import fit_costs
+
+    of_gpt2, of_suite = Case(BF16, 3072, 768, 8192, layout="mn"), Case(INT8, 4096, 4096, 4096)
+    unseen, path = Case(BF16, 3072, 768, 8200), tmp_path / "card.timings.json.gz"
+    fitting.write(path, HOPPER, [fitting.Timings(x, {}) for x in (of_gpt2, unseen, of_suite)])
+    with patch.object(fit_costs, "fit_and_save") as fit:
+        fit_costs.main(path)
+    fit.assert_called_once_with(tmp_path, HOPPER, [(unseen, {})])

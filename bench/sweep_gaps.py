@@ -3,7 +3,7 @@
     python bench/sweep_gaps.py --dry-run     # no GPU: counts the cases and their kernels
     python bench/sweep_gaps.py fused long-k  # some of the gaps, into configs/
 
-Shapes whose figures are published are left out, so that nothing is fitted to them.
+It draws no shape whose figure is published, but fits any already stored. fit_costs.py does not.
 """
 
 from collections.abc import Callable
